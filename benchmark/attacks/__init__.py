@@ -1,0 +1,1 @@
+"""Attacks, as plain functions over batches. An attack proposes; the runner judges."""

@@ -1,0 +1,1 @@
+"""Tracks and their datasets. Nothing here imports torch."""

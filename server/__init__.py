@@ -1,0 +1,1 @@
+"""Tables, the evaluation lifecycle, the queue, accounts and the REST API. Never imports torch."""

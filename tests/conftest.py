@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_home(tmp_path_factory):
+    """One home for the whole run, so that datasets and kernels are prepared once and the user's own is untouched."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("LCABENCH_")]:
+            patch.delenv(name)
+        path = tmp_path_factory.mktemp("home")
+        patch.setenv("LCABENCH_HOME", str(path))
+        yield path
+
+
+@pytest.fixture
+def empty_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("LCABENCH_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the reference data and checkpoints in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def cifar10(shared, session_home):
+    """The CIFAR-10 test set, installed in the session's home."""
+    from lcabench.benchmark.data import datasets
+    from lcabench.benchmark.data.tracks import CIFAR10
+
+    datasets.add(CIFAR10, shared / "data" / "cifar10")
+    return datasets.load(CIFAR10)

@@ -1,0 +1,1 @@
+"""Pages, templates, plots and static files."""
