@@ -1,8 +1,11 @@
 """The tracks: what a model takes and answers on each leaderboard."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from lcabench.benchmark.errors import InputError
+
+Split = Literal["test", "train"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,9 @@ CIFAR10 = Track(
     mean=(0.4914, 0.4822, 0.4465),
     std=(0.2470, 0.2435, 0.2616),
 )
-DIGITS = Track(name="digits", title="Digits", shape=(1, 8, 8), classes=tuple("0123456789"), mean=(0.305,), std=(0.376,))
+DIGITS = Track(
+    name="digits", title="Digits", shape=(1, 8, 8), classes=tuple("0123456789"), mean=(0.3065,), std=(0.3756,)
+)
 TRACKS = {track.name: track for track in (CIFAR10, DIGITS)}
 
 

@@ -1,0 +1,109 @@
+"""Install and load the tracks' datasets.
+
+A split is one array of records, each a label byte followed by the pixels, as in CIFAR-10's binary release.
+"""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from lcabench.benchmark.data import cifar10, digits
+from lcabench.benchmark.data.files import data_folder, replacing
+from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, Split, Track
+from lcabench.benchmark.errors import InputError, MissingDataError
+
+# SHA-256 of the records, so the same whatever form the data arrived in.
+DIGESTS = {
+    ("cifar10", "test"): "8e2eb146ae340b09e24670f29cabc6326dba54da8789dab6768acf480273f65b",
+    ("cifar10", "train"): "a0181da372c0d63a5920fdbea2ec3f83ecbc552d378218e1cb473cf634941a3b",
+    ("digits", "test"): "8a8aa883e8297fa13856b079b446e7d0ebd4fa76d08461be2a3dab8f4118cc5f",
+    ("digits", "train"): "b47c89695cc88786c146270acfd4079027137e640e567cf46bd7e5609b3c88d4",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    track: Track
+    images: NDArray[np.uint8]  # (N, *track.shape)
+    labels: NDArray[np.int64]
+    digest: str
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def pixels(self, indices: ArrayLike | slice) -> NDArray[np.float32]:
+        """The chosen images, scaled to [0, 1]."""
+        chosen = indices if isinstance(indices, slice) else np.asarray(indices, np.intp)
+        return np.divide(self.images[chosen], 255, dtype=np.float32, order="C")
+
+
+def digest(track: Track) -> str:
+    """What identifies the track's test set, installed or not."""
+    return DIGESTS[track.name, "test"]
+
+
+def installed(track: Track) -> bool:
+    return track == DIGITS or _path(track, "test").is_file()
+
+
+def load(track: Track, split: Split = "test") -> Dataset:
+    path = _path(track, split)
+    if track == DIGITS and not path.is_file():
+        _install(track, digits.read(), "scikit-learn's copy")
+    if not path.is_file():
+        raise MissingDataError(
+            f"The {track.title} {split} set is not installed. Run `lcabench data add {track.name}` to download it, "
+            f"or `lcabench data add {track.name} PATH` with a copy of the official release."
+        )
+    try:
+        records = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except ValueError:
+        records = np.empty(0, np.uint8)
+    if _sha256(records) != DIGESTS[track.name, split]:
+        raise MissingDataError(f"{path} is damaged. Delete it and run `lcabench data add {track.name}` again.")
+    images = records[:, 1:].reshape(-1, *track.shape)
+    return Dataset(track, images, records[:, 0].astype(np.int64), DIGESTS[track.name, split])
+
+
+def add(track: Track, path: Path) -> list[Split]:
+    """Install the dataset from a copy of its official release, and return the splits found there."""
+    if track != CIFAR10:
+        raise InputError(f"The {track.name} track comes with lcabench and needs no files.")
+    return _install(track, cifar10.read(Path(path).expanduser()), str(path))
+
+
+def download(track: Track, progress: Callable[[int, int], None] | None = None) -> list[Split]:
+    """Fetch and install the official release. `progress` receives the bytes done and the total."""
+    if track == DIGITS:
+        return _install(track, digits.read(), "scikit-learn's copy")
+    from lcabench.benchmark.data.download import fetch
+
+    data_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=data_folder(), prefix=".download-") as folder:
+        return add(track, fetch(track, cifar10.URL, cifar10.CHECKSUM, Path(folder), progress))
+
+
+def _install(track: Track, splits: dict[Split, NDArray[np.uint8]], origin: str) -> list[Split]:
+    for split, records in splits.items():
+        if _sha256(records) != DIGESTS[track.name, split]:
+            raise InputError(
+                f"The {split} images or labels in {origin} differ from the official {track.title} {split} set: "
+                "they were altered, reordered or come from another split. Use an unchanged copy."
+            )
+    for split, records in splits.items():
+        with replacing(_path(track, split)) as draft, draft.open("wb") as file:
+            np.save(file, records)
+    return list(splits)
+
+
+def _path(track: Track, split: Split) -> Path:
+    return data_folder() / track.name / f"{split}.npy"
+
+
+def _sha256(records: NDArray[np.uint8]) -> str:
+    return hashlib.sha256(np.ascontiguousarray(records).data).hexdigest()
