@@ -1,0 +1,155 @@
+"""CIFAR-10-C: the official files when they are installed, otherwise regenerated from the test images."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Literal
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.data.files import data_folder, find, is_archive, members, reading, replacing
+from lcabench.benchmark.data.tracks import CIFAR10
+from lcabench.benchmark.draws import draw_key, generator
+from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.home import home
+
+CORRUPTIONS = (
+    "gaussian_noise",
+    "shot_noise",
+    "impulse_noise",
+    "speckle_noise",
+    "gaussian_blur",
+    "defocus_blur",
+    "motion_blur",
+    "zoom_blur",
+    "fog",
+    "contrast",
+    "saturate",
+)
+OTHERS = ("brightness", "elastic_transform", "frost", "glass_blur", "jpeg_compression", "pixelate", "snow", "spatter")
+SEVERITIES = 5
+VARIANTS_SHAPE = (len(CORRUPTIONS), SEVERITIES, *CIFAR10.shape)
+GENERATOR_VERSION = 1  # raise it with any change to the regenerated pixels
+
+TEST_SIZE = 10_000
+FILE_NAMES = [f"{name}.npy" for name in ("labels", *CORRUPTIONS, *OTHERS)]
+LABELS_SHA256 = "6a8165895f9893dda34865cd20c859ff671a41ab83c436c07d26826f33e22c5d"  # the test labels, five times
+RELEASE = "CIFAR-10-C.tar from https://zenodo.org/record/2535967"
+
+
+def source() -> Literal["official", "regenerated"]:
+    return "official" if _official_digest() else "regenerated"
+
+
+def digest(dataset: Dataset) -> str:
+    return _official_digest() or hashlib.sha256(f"{dataset.digest}/{GENERATOR_VERSION}".encode()).hexdigest()
+
+
+def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDArray[np.uint8]:
+    """Every variant of the chosen test images, as (image, corruption, severity, 3, 32, 32)."""
+    variants = np.empty((len(indices), *VARIANTS_SHAPE), np.uint8)
+    if official := _official_digest():
+        for column, name in enumerate(CORRUPTIONS):
+            path = _official_folder() / official / f"{name}.npy"
+            try:
+                images = np.lib.format.open_memmap(path, mode="r").reshape(SEVERITIES, TEST_SIZE, 32, 32, 3)
+            except (FileNotFoundError, ValueError) as error:
+                raise MissingDataError(f"{path} is missing or damaged. Add CIFAR-10-C again.") from error
+            variants[:, column] = images[:, np.asarray(indices, np.intp)].transpose(1, 0, 4, 2, 3)
+        return variants
+    cache = home() / "cache" / "cifar10c" / digest(dataset)
+    for row, index in zip(variants, map(int, indices), strict=True):
+        path = cache / f"{index}.bin"
+        if not path.is_file() or path.stat().st_size != row.nbytes:
+            with replacing(path) as draft:  # processes that race here write the same bytes
+                draft.write_bytes(regenerate(dataset.images[index], index).data)
+        row[:] = np.fromfile(path, np.uint8).reshape(VARIANTS_SHAPE)
+    return variants
+
+
+def regenerate(image: NDArray[np.uint8], index: int) -> NDArray[np.uint8]:
+    from lcabench.benchmark.corruptions.common import corrupt  # SciPy is slow to import
+
+    variants = [
+        corrupt(name, image, severity, generator(draw_key("cifar10c", index, name, severity)))
+        for name in CORRUPTIONS
+        for severity in range(1, SEVERITIES + 1)
+    ]
+    return np.stack(variants).reshape(VARIANTS_SHAPE)
+
+
+def add(path: Path) -> None:
+    """Install the official files from their folder, its parent or their archive."""
+    path, root = Path(path).expanduser(), _official_folder()
+    root.mkdir(parents=True, exist_ok=True)
+    with FileLock(root / "lock"), tempfile.TemporaryDirectory(dir=root, prefix=".draft-") as staging:
+        digests = {}
+        with reading(path):
+            for name, file in _files(path):
+                array = _read_array(name, file)
+                digests[name.removesuffix(".npy")] = hashlib.sha256(array.data).hexdigest()
+                np.save(Path(staging, name), array)
+        if missing := [f"{name}.npy" for name in ("labels", *CORRUPTIONS) if name not in digests]:
+            raise InputError(f"{path} lacks {', '.join(missing)}. Give {RELEASE}, packed or unpacked.")
+
+        previous = _official_digest()
+        current = hashlib.sha256("".join(digests[name] for name in CORRUPTIONS).encode()).hexdigest()
+        (root / current).mkdir(exist_ok=True)
+        for staged in list(Path(staging).iterdir()):
+            with replacing(root / current / staged.name) as draft:
+                staged.rename(draft)
+        with replacing(root / "current") as draft:
+            draft.write_text(current)
+        if previous and previous != current:
+            shutil.rmtree(root / previous, ignore_errors=True)
+
+
+def _official_folder() -> Path:
+    return data_folder() / "cifar10c"
+
+
+def _official_digest() -> str | None:
+    """Also the name of the installed files' folder, so that one write switches to a whole new set."""
+    pointer = _official_folder() / "current"
+    return pointer.read_text() if pointer.is_file() else None
+
+
+def _files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if path.is_dir() and (found := find(path, ["gaussian_noise.npy", "labels.npy"])):
+        # CIFAR-100-C often lies beside it, with the same file names.
+        folder = min((file.parent for file in found), key=lambda folder: "100" in str(folder.relative_to(path)))
+        for name in FILE_NAMES:
+            if (folder / name).is_file():
+                with (folder / name).open("rb") as file:
+                    yield name, file
+        return
+    for packed in find(path, ["CIFAR-10-C.tar"])[:1] if path.is_dir() else [path]:
+        if is_archive(packed):
+            with packed.open("rb") as archive:
+                yield from members(archive, FILE_NAMES)
+
+
+def _read_array(name: str, file: IO[bytes]) -> NDArray[np.uint8]:
+    """The file's array. Its header is checked before any memory is set aside."""
+    is_labels = name == "labels.npy"
+    expected = (SEVERITIES * TEST_SIZE,) if is_labels else (SEVERITIES * TEST_SIZE, 32, 32, 3)
+    try:
+        np.lib.format.read_magic(file)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    except ValueError as error:
+        raise InputError(f"{name} is not a NumPy array file. Use {RELEASE}.") from error
+    if shape != expected or fortran_order or not (dtype.kind in "iu" if is_labels else dtype == np.uint8):
+        raise InputError(f"{name} holds {dtype} {shape} where CIFAR-10-C has uint8 {expected}. Use {RELEASE}.")
+    size = int(np.prod(shape)) * dtype.itemsize
+    if len(content := file.read(size)) < size:
+        raise InputError(f"{name} is truncated. Download {RELEASE} again.")
+    array = np.frombuffer(content, dtype).astype(np.uint8, copy=False).reshape(shape)
+    if is_labels and hashlib.sha256(array.data).hexdigest() != LABELS_SHA256:
+        cause = "belongs to CIFAR-100-C" if array.max() >= len(CIFAR10.classes) else "differs from CIFAR-10's labels"
+        raise InputError(f"{name} {cause}. Use {RELEASE}.")
+    return array
