@@ -1,0 +1,193 @@
+"""The settings that weights do not record: their names, how people type them, and their place in a description."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import ConvNet, DenseNet, Description, LCAFrontend, ResNet
+
+SYNONYMS = {
+    "swish": "silu",
+    "leakyrelu": "leaky_relu",
+    "leaky_relu_0.01": "leaky_relu",
+    "avg": "average",
+    "yes": "true",
+    "no": "false",
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    help: str
+    read: Callable[[str], Any]  # from typed text to a value; raises ValueError with what was expected
+    choices: tuple[str, ...] = ()
+    place: tuple[str, ...] = ()  # the path to its field in a description, if it has one
+
+
+def spell(value: object) -> str:
+    """The canonical text of a value."""
+    if isinstance(value, tuple):
+        return ",".join(map(spell, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
+def _number(low: float, high: float, whole: bool = False) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high or (whole and not value.is_integer()):
+            raise ValueError(f"a {'whole ' if whole else ''}number from {low:g} to {high:g}")
+        return int(value) if whole else value
+
+    return read
+
+
+def _several(read_one: Callable[[str], float]) -> Callable[[str], tuple[float, ...]]:
+    def read(text: str) -> tuple[float, ...]:
+        try:
+            return tuple(map(read_one, re.split(r"[\s,;]+", text.strip("()[], \t"))))
+        except ValueError as expected:
+            raise ValueError(f"values with commas between them, each {expected}") from None
+
+    return read
+
+
+def _choice(help_: str, owner: type[BaseModel], field: str) -> Key:
+    annotation = owner.model_fields[field].annotation
+    values = {spell(value): value for value in get_args(annotation) or (True, False)}
+
+    def read(text: str) -> object:
+        word = re.sub(r"[\s-]+", "_", text.lower())
+        if (word := SYNONYMS.get(word, word)) not in values:
+            raise ValueError(f"one of {', '.join(values)}")
+        return values[word]
+
+    return Key(help_, read, tuple(values), ("frontend" if owner is LCAFrontend else "backbone", field))
+
+
+_stride = _number(1, 8, whole=True)
+
+SETTINGS = {
+    "mean": Key("Subtracted from [0, 1] pixels, per channel", _several(_number(-10, 10)), place=("mean",)),
+    "std": Key("Divides the pixels after that, per channel", _several(_number(1e-4, 1e3)), place=("std",)),
+    "claimed_accuracy": Key(
+        "Clean accuracy in percent, checked before the evaluation starts",
+        lambda text: _number(0, 100)(text.removesuffix("%")),
+    ),
+    "network": Key("Which network to take from a file that holds several", str),
+    "activation": _choice("The activation function", ConvNet, "activation"),
+    "stem.stride": Key("Stride of the first convolution", _stride, place=("backbone", "stem_stride")),
+    "stem.pool": _choice("Max-pooling after the stem: none, 3x3 or 2x2", ConvNet, "stem_pool"),
+    "strides": Key("Stride of each residual stage, as in 1,2,2,2", _several(_stride), place=("backbone", "strides")),
+    "stride_at": _choice("Which convolution of a bottleneck strides", ResNet, "stride_at"),
+    "padding": _choice("Strided convolutions pad all sides, or right and bottom", ResNet, "padding"),
+    "shortcut": _choice("How a shortcut halves the map", ResNet, "shortcut"),
+    "shortcut.padding": _choice("Where a shortcut without weights adds zero channels", ResNet, "shortcut_padding"),
+    "shortcut.input": _choice("What the projection of a pre-activation block reads", ResNet, "shortcut_input"),
+    "concatenation": _choice("Where a DenseNet layer puts its new channels", DenseNet, "concatenation"),
+    "head.pool": _choice("Pooling before the linear head", ConvNet, "head_pool"),
+    "norm.eps": Key("Batch-norm's epsilon", _number(1e-12, 1), place=("backbone", "norm_eps")),
+    "lca.lambda": Key("LCA's threshold", _number(0, 100), place=("frontend", "lambda_")),
+    "lca.tau": Key("LCA's time constant", _number(1, 1e6), place=("frontend", "tau")),
+    "lca.iterations": Key("LCA's iterations", _number(1, 20_000, whole=True), place=("frontend", "iterations")),
+    "lca.stride": Key("LCA's stride", _stride, place=("frontend", "stride")),
+    "lca.standardize": _choice("What LCA standardises its input over", LCAFrontend, "standardize"),
+    "lca.threshold": _choice("LCA's threshold function", LCAFrontend, "threshold"),
+    "lca.nonnegative": _choice("Whether LCA's code is non-negative", LCAFrontend, "nonnegative"),
+    "lca.padding": _choice("LCA's padding", LCAFrontend, "padding"),
+}
+
+
+def parse_settings(pairs: Iterable[str]) -> dict[str, str]:
+    """Check `KEY=VALUE` strings and return them in canonical spelling. Blank strings are skipped."""
+    settings: dict[str, str] = {}
+    for pair in filter(str.strip, pairs):
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"Write the setting {pair.strip()!r} as KEY=VALUE, as in mean=0.485,0.456,0.406.")
+        key, text = _known_key(name), text.strip().strip("'\"")
+        try:
+            value = spell(SETTINGS[key].read(text))
+        except ValueError as expected:
+            raise InputError(f"The setting {key} takes {expected}, not {text!r}.") from None
+        if settings.setdefault(key, value) != value:
+            raise InputError(f"The setting {key} is given twice, as {settings[key]} and as {value}. Keep one.")
+    return settings
+
+
+def _known_key(name: str) -> str:
+    def letters(text: str) -> str:
+        return re.sub(r"[\W_]", "", text.lower()).replace("standardise", "standardize")
+
+    keys = {letters(key): key for key in SETTINGS}
+    if letters(name) in keys:
+        return keys[letters(name)]
+    near = get_close_matches(letters(name), keys, n=1)
+    advice = f"Did you mean {keys[near[0]]}?" if near else f"The settings are {', '.join(SETTINGS)}."
+    raise InputError(f"There is no setting {name.strip()!r}. {advice}")
+
+
+def value_of(description: Description, key: str) -> str:
+    value: object = description
+    for field in SETTINGS[key].place:
+        value = getattr(value, field)
+    return spell(value)
+
+
+def applicable(description: Description) -> list[str]:
+    """The settings that have a bearing on this network's function."""
+    keys, net = {"mean", "std"}, description.backbone
+    if description.frontend:
+        keys |= {key for key in SETTINGS if key.startswith("lca.")}
+    if isinstance(net, ConvNet):
+        keys |= {"activation", "stem.pool", "head.pool", "norm.eps", *["stem.stride"] * bool(net.stem)}
+    if isinstance(net, DenseNet):
+        keys.add("concatenation")
+    if isinstance(net, ResNet):
+        keys |= {"strides", "padding", "shortcut"}
+        if any(len(block.convs) == 3 for block in net.blocks):
+            keys.add("stride_at")
+        if any(stage[0].projection is None for stage in net.stages[1:]):
+            keys.add("shortcut.padding")
+        if net.preactivation and any(block.projection and not block.projection_norm for block in net.blocks):
+            keys.add("shortcut.input")
+    return [key for key in SETTINGS if key in keys]
+
+
+def apply(description: Description, settings: Mapping[str, str]) -> Description:
+    """The description with these settings in place of its own."""
+    fields, allowed = description.model_dump(), applicable(description)
+    for key, text in settings.items():
+        if not SETTINGS[key].place:
+            continue
+        if key not in allowed:
+            raise InputError(
+                f"The setting {key} does not apply to this network, {description.architecture}. "
+                f"Remove it; those that apply are {', '.join(allowed)}."
+            )
+        *parents, field = SETTINGS[key].place
+        value = SETTINGS[key].read(text)
+        if key in ("mean", "std"):
+            value = _per_channel(key, value, len(description.mean))
+        (fields[parents[0]] if parents else fields)[field] = value
+    try:
+        return Description.model_validate(fields)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"The settings do not fit {description.architecture}: {reason}.") from None
+
+
+def _per_channel(key: str, values: tuple[float, ...], channels: int) -> tuple[float, ...]:
+    if len(values) not in (1, channels):
+        raise InputError(f"The setting {key} has {len(values)} values for {channels} channel(s). Give one for each.")
+    return values * (channels // len(values))

@@ -1,0 +1,164 @@
+"""What a model is, as data: everything that, with the weights, fixes the function. Imports no torch."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from lcabench.benchmark.models.graph_description import GraphDescription
+
+Activation = Literal[
+    "relu", "silu", "gelu", "mish", "elu", "softplus", "tanh", "sigmoid", "leaky_relu", "leaky_relu_0.1", "leaky_relu_0.2"
+]
+Source = Literal["declared", "inferred", "assumed"]
+Count = Annotated[int, Field(ge=1, le=65_536)]
+Kernel = Annotated[int, Field(ge=1, le=63)]
+Stride = Annotated[int, Field(ge=1, le=8)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Conv(Frozen):
+    """A convolution. Its input width and its stride follow from its place in the network."""
+
+    channels: Count
+    kernel: Kernel = 3
+    groups: Count = 1
+    bias: bool = False
+
+
+class LCAFrontend(Frozen):
+    """A sparse-coding first layer. The defaults are the paper's."""
+
+    kind: Literal["lca"] = "lca"
+    features: Count = 128
+    kernel: Kernel = 7
+    stride: Stride = 2
+    lambda_: Annotated[float, Field(ge=0)] = 0.5
+    tau: Annotated[float, Field(ge=1)] = 100
+    iterations: Annotated[int, Field(ge=1, le=20_000)] = 600
+    standardize: Literal["channel", "sample", "none"] = "channel"
+    threshold: Literal["soft", "hard"] = "soft"
+    nonnegative: bool = True
+    padding: Literal["same", "valid"] = "same"
+
+
+class ConvNet(Frozen):
+    """What the convolutional backbones share: a stem, an activation and a pooled linear head."""
+
+    stem: Annotated[tuple[Conv, ...], Field(max_length=8)]  # empty where a frontend stands in its place
+    stem_norm: bool = True  # whether batch-norm and the activation end the stem
+    stem_stride: Stride = 1
+    stem_pool: Literal["none", "max3", "max2"] = "none"  # 3x3 or 2x2, both with stride 2
+    activation: Activation = "relu"
+    norm_eps: Positive = 1e-5
+    final_norm: bool = False  # whether batch-norm and the activation precede the head
+    head_pool: Literal["average", "max"] = "average"
+    head_grid: Kernel = 1  # side of the pooled map that the head reads
+    head_bias: bool = True
+
+
+class Block(Frozen):
+    """A residual block: two convolutions (basic) or three (bottleneck), each with its batch-norm."""
+
+    convs: Annotated[tuple[Conv, ...], Field(min_length=2, max_length=3)]
+    projection: Conv | None = None
+    projection_norm: bool = False
+
+
+Stage = Annotated[tuple[Block, ...], Field(min_length=1, max_length=256)]
+
+
+class ResNet(ConvNet):
+    kind: Literal["resnet"] = "resnet"
+    stages: Annotated[tuple[Stage, ...], Field(min_length=1, max_length=8)]
+    strides: tuple[Stride, ...]  # of each stage's first block
+    preactivation: bool = False
+    stride_at: Literal["3x3", "1x1"] = "3x3"  # which convolution of a bottleneck strides
+    padding: Literal["symmetric", "end"] = "symmetric"  # of strided convolutions; "end" is TensorFlow's
+    shortcut: Literal["subsample", "average"] = "subsample"  # how a shortcut halves the map
+    shortcut_padding: Literal["both", "end"] = "both"  # where one without weights adds zero channels
+    shortcut_input: Literal["activated", "raw"] = "activated"  # what a pre-activation projection reads
+
+    @model_validator(mode="after")
+    def _one_stride_a_stage(self) -> Self:
+        if len(self.strides) != len(self.stages):
+            raise ValueError(f"the network has {len(self.stages)} stages, and each needs one stride")
+        return self
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for stage in self.stages for block in stage]
+
+    @property
+    def name(self) -> str:
+        depth = 2 + sum(len(block.convs) for block in self.blocks)
+        widths = [stage[-1].convs[-1].channels for stage in self.stages]
+        if self.preactivation and self.final_norm and widths == [widths[0] * n for n in (1, 2, 4)] and widths[0] % 16 == 0:
+            return f"WideResNet-{depth + 2}-{widths[0] // 16}"
+        family = "PreActResNet" if self.preactivation else "ResNet"
+        return f"{family}-{depth} ({'/'.join(map(str, widths))})"
+
+
+DenseLayer = Annotated[tuple[Conv, ...], Field(min_length=1, max_length=2)]
+DenseStage = Annotated[tuple[DenseLayer, ...], Field(min_length=1, max_length=256)]
+
+
+class DenseNet(ConvNet):
+    kind: Literal["densenet"] = "densenet"
+    stages: Annotated[tuple[DenseStage, ...], Field(min_length=1, max_length=8)]
+    transitions: tuple[Conv, ...]
+    concatenation: Literal["append", "prepend"] = "append"  # where a layer's new channels go
+
+    @model_validator(mode="after")
+    def _transitions_join_stages(self) -> Self:
+        if len(self.transitions) != len(self.stages) - 1:
+            raise ValueError("one transition lies between each two stages")
+        return self
+
+    @property
+    def name(self) -> str:
+        depth = 2 + len(self.transitions) + sum(len(layer) for stage in self.stages for layer in stage)
+        first = self.stages[0][0]
+        return f"DenseNet{'-BC' if len(first) == 2 else ''}-{depth} (growth {first[-1].channels})"
+
+
+Backbone = Annotated[ResNet | DenseNet | GraphDescription, Field(discriminator="kind")]
+
+
+class Description(Frozen):
+    """Pixels in [0, 1] are normalised, pass the frontend if there is one, and then the backbone."""
+
+    track: str
+    mean: tuple[float, ...]
+    std: tuple[Positive, ...]
+    frontend: LCAFrontend | None = None
+    backbone: Backbone
+
+    @property
+    def architecture(self) -> str:
+        name = "ONNX graph" if isinstance(self.backbone, GraphDescription) else self.backbone.name
+        return f"LCANet: {self.frontend.features} features + {name}" if self.frontend else name
+
+
+class Setting(Frozen):
+    """Something that weights do not record, with where its value came from."""
+
+    key: str
+    value: str
+    source: Source
+
+
+class ModelCard(Frozen):
+    """The `model` object of a result."""
+
+    architecture: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    parameters: int
+    weights_sha256: str
+    description: Description
+    settings: list[Setting]
+    warnings: list[str]

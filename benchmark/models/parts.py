@@ -1,0 +1,70 @@
+"""The layers that the convolutional backbones share."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+
+from torch import nn
+
+from lcabench.benchmark.models.description import Activation, Conv, ConvNet
+
+ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "silu": nn.SiLU,
+    "gelu": nn.GELU,
+    "mish": nn.Mish,
+    "elu": nn.ELU,
+    "softplus": nn.Softplus,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "leaky_relu": nn.LeakyReLU,
+    "leaky_relu_0.1": partial(nn.LeakyReLU, 0.1),
+    "leaky_relu_0.2": partial(nn.LeakyReLU, 0.2),
+}
+
+
+class Chain(nn.Sequential):
+    """Named layers in a row, which keeps count of the channels that leave the last one."""
+
+    def __init__(self, net: ConvNet, channels: int) -> None:
+        super().__init__(OrderedDict())
+        self.net = net
+        self.channels = channels
+
+    def add_conv(self, name: str, conv: Conv, stride: int = 1, pad_end: bool = False) -> None:
+        padding = (conv.kernel - 1) // 2
+        if pad_end and padding and stride > 1:
+            self.add_module(f"{name}_pad", nn.ZeroPad2d((padding - 1, padding) * 2))
+            padding = 0
+        layer = nn.Conv2d(self.channels, conv.channels, conv.kernel, stride, padding, groups=conv.groups, bias=conv.bias)
+        self.add_module(name, layer)
+        self.channels = conv.channels
+
+    def add_norm(self, name: str, activate: bool = True) -> None:
+        self.add_module(name, nn.BatchNorm2d(self.channels, self.net.norm_eps))
+        if activate:
+            self.add_module(f"{name}_activation", ACTIVATIONS[self.net.activation]())
+
+
+def stem(net: ConvNet, channels: int) -> Chain:
+    chain = Chain(net, channels)
+    for index, conv in enumerate(net.stem):
+        if index:
+            chain.add_norm(f"norm{index - 1}")
+        chain.add_conv(f"conv{index}", conv, 1 if index else net.stem_stride)
+    if net.stem_norm:
+        chain.add_norm("norm")
+    if net.stem_pool != "none":
+        chain.add_module("pool", nn.MaxPool2d(3, 2, 1) if net.stem_pool == "max3" else nn.MaxPool2d(2, ceil_mode=True))
+    return chain
+
+
+def head(net: ConvNet, channels: int, classes: int) -> Chain:
+    chain = Chain(net, channels)
+    if net.final_norm:
+        chain.add_norm("norm")
+    pool = nn.AdaptiveAvgPool2d if net.head_pool == "average" else nn.AdaptiveMaxPool2d
+    chain.add_module("pool", pool(net.head_grid))
+    chain.add_module("flatten", nn.Flatten())
+    chain.add_module("linear", nn.Linear(channels * net.head_grid**2, classes, net.head_bias))
+    return chain

@@ -1,0 +1,83 @@
+"""What one evaluation measures: the protocol applied to a dataset."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from lcabench.benchmark.data import cifar10c
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.protocol import CIFAR10C, FAMILIES, PROFILES, SEEDS, Family, families_of, get_profile
+
+MAX_SEED = 2**32 - 1  # NumPy's limit
+
+
+class Plan(BaseModel, frozen=True):
+    """Two results with equal plans saw the same samples and the same noise, so they can be paired."""
+
+    track: str
+    test_size: int = Field(description="Samples in the whole test set.")
+    samples: int = Field(description="Samples a seed: a prefix of `RandomState(seed).permutation(test_size)`.")
+    seeds: tuple[int, ...]
+    hashes: dict[str, str] = Field(description="For each family, a hash of its settings and its data.")
+    cifar10c: Literal["official", "regenerated"] | None
+    paper_exact: bool
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        profile: str,
+        *,
+        samples: int | None = None,
+        seeds: Iterable[int] = SEEDS,
+        only: Iterable[str] | None = None,
+        paper_exact: bool = False,
+    ) -> Self:
+        samples = PROFILES[get_profile(profile)] if samples is None else samples
+        if samples < 1:
+            raise InputError(f"The number of samples must be at least 1, not {samples}.")
+        seeds = tuple(sorted(set(seeds)))
+        if not seeds or seeds[0] < 0 or seeds[-1] > MAX_SEED:
+            raise InputError(f"Give at least one seed, each from 0 to {MAX_SEED}.")
+        families = families_of(dataset.track, only)
+        return cls(
+            track=dataset.track.name,
+            test_size=len(dataset),
+            samples=min(samples, len(dataset)),
+            seeds=seeds,
+            hashes={family.name: family_hash(family, dataset, paper_exact) for family in families},
+            cifar10c=cifar10c.source() if CIFAR10C in families else None,
+            paper_exact=paper_exact,
+        )
+
+    @property
+    def families(self) -> list[Family]:
+        return [family for name, family in FAMILIES.items() if name in self.hashes]
+
+    @property
+    def protocol_hash(self) -> str:
+        """Results share a ranking only when this is equal."""
+        return _hash(self.hashes)
+
+
+def family_hash(family: Family, dataset: Dataset, paper_exact: bool = False) -> str:
+    attack = family.attack and {**asdict(family.attack), "paper_exact": paper_exact}
+    data = cifar10c.digest(dataset) if family is CIFAR10C else dataset.digest
+    return _hash([family.cells, attack, family.revision, data])
+
+
+@lru_cache(maxsize=32)
+def sample_order(seed: int, test_size: int) -> NDArray[np.int64]:
+    return np.random.RandomState(seed).permutation(test_size)
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,145 @@
+"""The fixed evaluation protocol. The runner, the pages and the API all read this one definition."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lcabench.benchmark.data.cifar10c import CORRUPTIONS
+from lcabench.benchmark.data.tracks import Track
+from lcabench.benchmark.errors import InputError
+
+SEEDS = (0, 1, 2)
+PROFILES = {"smoke": 16, "quick": 64, "full": 1500}  # samples a seed; each is a prefix of the next
+DEFAULT_PROFILE = "quick"
+
+
+@dataclass(frozen=True)
+class PGDSettings:
+    steps: int = 64
+    step_fraction: float = 1 / 32  # of the radius
+    gradient_passes: int = 10  # averaged, for randomised models
+
+
+@dataclass(frozen=True)
+class BanditsSettings:
+    queries: int = 400
+    image_step: float = 0.01
+    probe_length: float = 0.1
+    exploration: float = 1.0
+    prior_rate: float = 100.0
+    prior_side: int = 50  # or the image's side, if that is smaller
+
+
+PGD_SETTINGS = PGDSettings()
+BANDITS_SETTINGS = BanditsSettings()
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    title: str
+    parameter: str  # what the levels measure
+    levels: tuple[float, ...]
+    denominator: int = 1  # L-infinity radii are stated in 255ths
+
+    def label(self, severity: int) -> str:
+        level = f"{self.levels[severity - 1]:g}"
+        return level if self.denominator == 1 else f"{level}/{self.denominator}"
+
+
+class Cell(NamedTuple):
+    """One condition at one level. Severity counts from 1, and is 0 for clean."""
+
+    family: str
+    condition: str
+    severity: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    title: str
+    summary: str
+    conditions: tuple[Condition, ...]
+    passes: int  # a typical cost for one sample, in forward passes; only sizes shards and progress bars
+    attack: PGDSettings | BanditsSettings | None = None
+    only_track: str | None = None
+    revision: int = 1  # raise it when a change to the code changes outcomes: stored results then run again
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        if not self.conditions:
+            return (Cell(self.name, self.name, 0, 0.0),)
+        return tuple(
+            Cell(self.name, condition.name, severity, level / condition.denominator)
+            for condition in self.conditions
+            for severity, level in enumerate(condition.levels, start=1)
+        )
+
+    @property
+    def scored(self) -> bool:
+        """Whether the family counts toward the overall score."""
+        return bool(self.conditions)
+
+
+CLEAN = Family("clean", "Clean", "The test images, unchanged.", conditions=(), passes=1)
+CORRUPTION = Family(
+    "corruption",
+    "Corruptions",
+    "Clipped Gaussian noise, Gaussian blur with a kernel of 5, and one rectangle filled with the dataset's mean.",
+    conditions=(
+        Condition("gaussian_noise", "Gaussian noise", "sigma", (0.05, 0.1, 0.2)),
+        Condition("gaussian_blur", "Gaussian blur", "sigma", (0.5, 1, 2)),
+        Condition("erasure", "Erasure", "area", (0.1, 0.25, 0.5)),
+    ),
+    passes=9,
+)
+CIFAR10C = Family(
+    "cifar10c",
+    "CIFAR-10-C",
+    "The 11 corruptions of CIFAR-10-C that the paper uses.",
+    conditions=tuple(
+        Condition(name, name.replace("_", " ").capitalize(), "severity", (1, 2, 3, 4, 5)) for name in CORRUPTIONS
+    ),
+    passes=70,
+    only_track="cifar10",
+)
+PGD = Family(
+    "pgd",
+    "PGD",
+    f"White-box: {PGD_SETTINGS.steps} gradient steps of 1/{1 / PGD_SETTINGS.step_fraction:g} of the radius, "
+    "with no random start.",
+    conditions=(
+        Condition("linf", "PGD, L∞", "radius", (0.5, 1, 2, 4, 8), denominator=255),
+        Condition("l2", "PGD, L2", "radius", (0.125, 0.25, 0.5, 1)),
+    ),
+    passes=600,
+    attack=PGD_SETTINGS,
+)
+BANDITS = Family(
+    "bandits",
+    "Bandits",
+    f"Black-box: {BANDITS_SETTINGS.queries} queries of the model's output, with the attack's original settings.",
+    conditions=(Condition("linf", "Bandits, L∞", "radius", (8, 13, 26), denominator=255),),
+    passes=1000,
+    attack=BANDITS_SETTINGS,
+)
+FAMILIES = {family.name: family for family in (CLEAN, CORRUPTION, CIFAR10C, PGD, BANDITS)}
+
+
+def families_of(track: Track, only: Iterable[str] | None = None) -> tuple[Family, ...]:
+    """The track's families in the protocol's order, or those of them that `only` names."""
+    families = {name: family for name, family in FAMILIES.items() if family.only_track in (None, track.name)}
+    wanted = set(families) if only is None else {name.strip().lower() for name in only}
+    if not wanted or wanted - set(families):
+        unknown = ", ".join(map(repr, sorted(wanted - set(families)))) or "chosen"
+        raise InputError(f"The {track.name} track has no family {unknown}. Choose from {', '.join(families)}.")
+    return tuple(family for name, family in families.items() if name in wanted)
+
+
+def get_profile(name: str) -> str:
+    """The profile's name as the protocol spells it."""
+    if (profile := name.strip().lower()) not in PROFILES:
+        raise InputError(f"There is no profile {name!r}. Choose from {', '.join(PROFILES)}.")
+    return profile

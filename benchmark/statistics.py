@@ -1,0 +1,53 @@
+"""Accuracies with 95% intervals."""
+
+from collections.abc import Sequence
+from math import sqrt
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+Z = NormalDist().inv_cdf(0.975)
+
+
+class Estimate(BaseModel):
+    """An accuracy from 0 to 1, with its 95% interval."""
+
+    accuracy: float
+    low: float
+    high: float
+    seeds: dict[int, float] = Field(description="The accuracy under each seed.")
+
+
+def estimate(scores: NDArray[np.float64], units: NDArray[np.int64], seeds: Sequence[int]) -> Estimate | None:
+    """The mean of `scores`, which has a row for each seed and NaN where nothing is measured yet.
+
+    `units` names the image behind each score. Seeds draw some images twice, and those scores are not independent.
+    """
+    measured = ~np.isnan(scores)
+    if not measured.any():
+        return None
+    accuracy = float(scores[measured].mean())
+    low, high = wilson(accuracy, effective_size(scores[measured], units[measured]))
+    by_seed = {seed: float(row[seen].mean()) for seed, row, seen in zip(seeds, scores, measured, strict=True) if seen.any()}
+    return Estimate(accuracy=accuracy, low=low, high=high, seeds=by_seed)
+
+
+def effective_size(scores: NDArray[np.float64], units: NDArray[np.int64]) -> float:
+    """How many independent right-or-wrong trials would estimate the mean as precisely as these scores do."""
+    mean = scores.mean()
+    repeats = np.square(np.bincount(units)).sum()
+    observed = np.square(np.bincount(units, weights=scores - mean)).sum()
+    worst = repeats * mean * (1 - mean)  # if each image were wholly right or wholly wrong
+    # One imaginary image at the worst case keeps the ratio defined, and cautious, near 0% and 100%.
+    variance_share = (observed + 1) / (worst + 1)
+    return float(len(scores) ** 2 / repeats / variance_share)
+
+
+def wilson(accuracy: float, size: float) -> tuple[float, float]:
+    centre = accuracy + Z**2 / (2 * size)
+    spread = Z * sqrt(accuracy * (1 - accuracy) / size + Z**2 / (4 * size**2))
+    scale = 1 + Z**2 / size
+    low, high = (centre - spread) / scale, (centre + spread) / scale
+    return min(max(low, 0.0), accuracy), max(min(high, 1.0), accuracy)  # rounding must not exclude 0% or 100%

@@ -1,0 +1,42 @@
+"""Wake-ups for workers. They carry no work, so one that is lost, repeated or late does no harm."""
+
+import logging
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+from sqlalchemy import create_engine, text
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.pool import NullPool
+
+WAKE_TASK = "lcabench.work"
+EMBEDDED_PREFIX = "sqla+"
+
+log = logging.getLogger(__name__)
+
+
+class Broker:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.celery = Celery("lcabench", broker=url, set_as_current=False)
+        self.celery.conf.update(
+            task_default_queue="lcabench",
+            task_ignore_result=True,
+            task_publish_retry_policy={"max_retries": 1},
+            broker_connection_max_retries=None,
+            worker_prefetch_multiplier=1,
+            worker_enable_remote_control=False,
+            worker_hijack_root_logger=False,
+        )
+
+    def wake(self, workers: int = 1) -> None:
+        try:
+            for _ in range(workers):
+                self.celery.send_task(WAKE_TASK)
+        except (OperationalError, SQLAlchemyError) as error:
+            log.warning("The broker cannot be reached, so queued work waits for it: %s", error)
+
+    def prune(self) -> None:
+        """Delete delivered messages, which the embedded transport would keep for ever."""
+        if self.url.startswith(EMBEDDED_PREFIX):
+            with create_engine(self.url.removeprefix(EMBEDDED_PREFIX), poolclass=NullPool).begin() as connection:
+                connection.execute(text("DELETE FROM kombu_message WHERE NOT visible"))

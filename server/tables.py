@@ -1,0 +1,172 @@
+"""The tables. They, not the broker's messages, are the truth about every job."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Double, Enum, ForeignKey, Index, MetaData, TypeDecorator
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from lcabench.benchmark.results import Status
+from lcabench.benchmark.shards import Shard
+
+INSPECTION = "inspection"  # in place of a family, for the job that reads the upload
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC, which SQLite would return without its zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        datetime: Moment,
+        float: Double,
+        dict[str, Any]: JSON(none_as_null=True),
+        StrEnum: Enum(StrEnum, native_enum=False, length=16, values_callable=lambda kind: [*map(str, kind)]),
+    }
+
+
+class User(Base):
+    __tablename__ = "users"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class TokenKind(StrEnum):
+    API = "api"
+    LINK = "link"
+    SESSION = "session"
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[TokenKind]
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"))
+    expires_at: Mapped[datetime | None]
+
+
+class Evaluation(Base):
+    __tablename__ = "evaluations"
+    __table_args__ = (
+        Index(None, "track", "profile", "protocol_hash", "score"),
+        Index(None, "status", "served_at"),
+        Index(None, "owner_id", "model_hash"),
+    )
+
+    # As submitted
+    id: Mapped[str] = mapped_column(primary_key=True)
+    owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    name: Mapped[str]
+    track: Mapped[str]
+    profile: Mapped[str]
+    settings: Mapped[dict[str, Any]]
+    preview: Mapped[bool]  # inspected for the upload form, and never run or listed
+    file_name: Mapped[str]
+    file_sha256: Mapped[str]
+    file_bytes: Mapped[int] = mapped_column(BigInteger)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    # As inspected
+    card: Mapped[dict[str, Any] | None]
+    converted_sha256: Mapped[str | None]  # names the converted file in storage
+    model_hash: Mapped[str | None]  # of the weights and their resolved description
+    randomised: Mapped[bool] = mapped_column(default=False)
+    seconds_per_pass: Mapped[float | None]
+    plan: Mapped[dict[str, Any] | None]
+    protocol_hash: Mapped[str | None]
+
+    # As it runs
+    status: Mapped[Status] = mapped_column(default=Status.QUEUED)
+    activity: Mapped[str | None]
+    served_at: Mapped[float] = mapped_column(default=0)  # its last turn on a worker
+    error: Mapped[str | None]
+    refused: Mapped[bool] = mapped_column(default=False)  # the error is the submission's, not the service's
+    score: Mapped[float | None]  # null unless the evaluation is complete, and so ranked
+    scores: Mapped[dict[str, Any] | None]
+    finished_at: Mapped[datetime | None]
+
+    owner: Mapped[User] = relationship()
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"
+    LEASED = "leased"
+    DONE = "done"
+
+
+class Job(Base):
+    """An evaluation's inspection, or one of its shards with its per-sample outcomes."""
+
+    __tablename__ = "jobs"
+    # Ids are never reused, so a late worker cannot mistake a new job for its own.
+    __table_args__ = (
+        Index(None, "evaluation_id", "state", "id"),
+        Index(None, "state", "lease_until"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"))
+    family: Mapped[str]
+    family_hash: Mapped[str | None]
+    seed: Mapped[int] = mapped_column(default=0)
+    start: Mapped[int] = mapped_column(default=0)
+    stop: Mapped[int] = mapped_column(default=0)
+
+    state: Mapped[JobState] = mapped_column(default=JobState.WAITING)
+    attempt: Mapped[int] = mapped_column(default=0)  # fences a worker whose lease has passed to another
+    failures: Mapped[int] = mapped_column(default=0)
+    lease_until: Mapped[float | None]
+
+    outcomes: Mapped[bytes | None]
+    seconds: Mapped[float | None]
+    device: Mapped[str | None]
+
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.family, self.seed, self.start, self.stop)
+
+
+class ResultRow(Base):
+    """The count for one cell under one seed, derived from the jobs' outcomes."""
+
+    __tablename__ = "results"
+
+    evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"), primary_key=True)
+    family: Mapped[str] = mapped_column(primary_key=True)
+    condition: Mapped[str] = mapped_column(primary_key=True)
+    severity: Mapped[int] = mapped_column(primary_key=True)
+    seed: Mapped[int] = mapped_column(primary_key=True)
+    value: Mapped[float]
+    correct: Mapped[int]
+    total: Mapped[int]
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    busy: Mapped[bool]
+    alive_until: Mapped[float]
