@@ -1,4 +1,4 @@
-"""What one evaluation measures: the protocol applied to a dataset."""
+"""What one evaluation measures: the protocol applied to a track."""
 
 import hashlib
 import json
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from lcabench.benchmark.data import cifar10c
-from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.data import cifar10c, datasets
+from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.protocol import CIFAR10C, FAMILIES, PROFILES, SEEDS, Family, families_of, get_profile
 
@@ -33,7 +33,7 @@ class Plan(BaseModel, frozen=True):
     @classmethod
     def of(
         cls,
-        dataset: Dataset,
+        track: Track,
         profile: str,
         *,
         samples: int | None = None,
@@ -47,13 +47,13 @@ class Plan(BaseModel, frozen=True):
         seeds = tuple(sorted(set(seeds)))
         if not seeds or seeds[0] < 0 or seeds[-1] > MAX_SEED:
             raise InputError(f"Give at least one seed, each from 0 to {MAX_SEED}.")
-        families = families_of(dataset.track, only)
+        families = families_of(track, only)
         return cls(
-            track=dataset.track.name,
-            test_size=len(dataset),
-            samples=min(samples, len(dataset)),
+            track=track.name,
+            test_size=track.test_size,
+            samples=min(samples, track.test_size),
             seeds=seeds,
-            hashes={family.name: family_hash(family, dataset, paper_exact) for family in families},
+            hashes={family.name: family_hash(family, track, paper_exact) for family in families},
             cifar10c=cifar10c.source() if CIFAR10C in families else None,
             paper_exact=paper_exact,
         )
@@ -63,14 +63,19 @@ class Plan(BaseModel, frozen=True):
         return [family for name, family in FAMILIES.items() if name in self.hashes]
 
     @property
+    def work(self) -> int:
+        """A typical cost, in forward passes."""
+        return self.samples * len(self.seeds) * sum(family.passes for family in self.families)
+
+    @property
     def protocol_hash(self) -> str:
         """Results share a ranking only when this is equal."""
         return _hash(self.hashes)
 
 
-def family_hash(family: Family, dataset: Dataset, paper_exact: bool = False) -> str:
+def family_hash(family: Family, track: Track, paper_exact: bool = False) -> str:
     attack = family.attack and {**asdict(family.attack), "paper_exact": paper_exact}
-    data = cifar10c.digest(dataset) if family is CIFAR10C else dataset.digest
+    data = cifar10c.digest() if family is CIFAR10C else datasets.digest(track)
     return _hash([family.cells, attack, family.revision, data])
 
 

@@ -4,14 +4,18 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveFloat
 
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.plan import Plan, sample_order
-from lcabench.benchmark.protocol import families_of
+from lcabench.benchmark.protocol import FAMILIES, families_of
 from lcabench.benchmark.shards import STANDING, Outcomes, Shard
 from lcabench.benchmark.statistics import Estimate, estimate
+
+_CELL_ORDER = {
+    cell[:3]: index for index, cell in enumerate(cell for family in FAMILIES.values() for cell in family.cells)
+}
 
 
 class Status(StrEnum):
@@ -37,6 +41,10 @@ class Row(BaseModel):
     correct: int
     total: int
 
+    def position(self) -> tuple[int, int]:
+        """Sorts rows into the protocol's order."""
+        return _CELL_ORDER[self.family, self.condition, self.severity], self.seed
+
 
 class Scores(BaseModel):
     overall: Estimate | None = Field(None, description="The mean of every family but clean; null if one is missing.")
@@ -50,6 +58,14 @@ class OwnModel(BaseModel):
     architecture: str
     mean: None = None
     std: None = None
+
+
+class Inspection(BaseModel):
+    """What reading a checkpoint and running it on a few samples reveal."""
+
+    card: ModelCard
+    randomised: bool
+    seconds_per_pass: PositiveFloat
 
 
 class Result(BaseModel):
@@ -107,9 +123,9 @@ class Measurements:
         return scores
 
 
-def warnings_of(plan: Plan | None, randomised: bool) -> list[str]:
+def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool) -> list[str]:
     """What a reader should know about how the figures were made."""
-    warnings = []
+    warnings = list(card.warnings) if card else []
     if plan and plan.cifar10c == "regenerated":
         warnings.append("CIFAR-10-C is regenerated from the test images, so its noise differs from the official files'.")
     if plan and plan.paper_exact:

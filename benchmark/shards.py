@@ -40,7 +40,7 @@ class Shard:
         return sample_order(self.seed, test_size)[self.start : self.stop]
 
 
-def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = ()) -> list[Shard]:
+def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = (), early_estimates: bool = True) -> list[Shard]:
     """The shards that cover what `done` leaves of the plan, in the order in which they should run."""
     missing = {(family.name, seed): np.ones(plan.samples, bool) for seed in plan.seeds for family in plan.families}
     for shard in done:
@@ -48,14 +48,14 @@ def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = ()) -> li
     shards = [
         Shard(family, seed, start, stop)
         for (family, seed), positions in missing.items()
-        for start, stop in _ranges(positions, seconds_per_pass * FAMILIES[family].passes)
+        for start, stop in _ranges(positions, seconds_per_pass * FAMILIES[family].passes, early_estimates)
     ]
     return sorted(shards, key=lambda shard: shard.start)
 
 
-def _ranges(missing: NDArray[np.bool_], seconds_per_sample: float) -> Iterator[tuple[int, int]]:
-    smallest = max(1, int(FIRST_SECONDS / seconds_per_sample))
+def _ranges(missing: NDArray[np.bool_], seconds_per_sample: float, small_first: bool) -> Iterator[tuple[int, int]]:
     largest = min(MAX_SAMPLES, max(1, int(LATER_SECONDS / seconds_per_sample)))
+    smallest = max(1, int(FIRST_SECONDS / seconds_per_sample)) if small_first else largest
     # No shard straddles the end of a profile, so that one profile's shards can serve another.
     ends = [*PROFILES.values(), *(np.flatnonzero(np.diff(missing)) + 1).tolist(), len(missing)]
     start = 0

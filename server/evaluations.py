@@ -6,27 +6,17 @@ Every change starts with `lock`, so changes to one evaluation happen one at a ti
 import hashlib
 from dataclasses import asdict
 
-from pydantic import BaseModel, PositiveFloat
 from sqlalchemy import ColumnElement, and_, delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data.tracks import get_track
-from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.results import Measurements, Status
+from lcabench.benchmark.results import Inspection, Measurements, Status
 from lcabench.benchmark.shards import Outcomes, pack, split, unpack
 from lcabench.server.tables import Evaluation, Job, JobState, ResultRow, now
 
 ACTIVE = Evaluation.status.in_([status for status in Status if status.active])
 MAX_ERROR_LENGTH = 2000
-
-
-class Inspection(BaseModel):
-    """What a worker learns from an upload."""
-
-    card: ModelCard
-    randomised: bool
-    seconds_per_pass: PositiveFloat
 
 
 def lock(session: Session, evaluation_id: str) -> Evaluation | None:

@@ -11,6 +11,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.files import data_folder, find, is_archive, members, reading, replacing
 from lcabench.benchmark.data.tracks import CIFAR10
@@ -36,7 +37,7 @@ SEVERITIES = 5
 VARIANTS_SHAPE = (len(CORRUPTIONS), SEVERITIES, *CIFAR10.shape)
 GENERATOR_VERSION = 1  # raise it with any change to the regenerated pixels
 
-TEST_SIZE = 10_000
+TEST_SIZE = CIFAR10.test_size
 FILE_NAMES = [f"{name}.npy" for name in ("labels", *CORRUPTIONS, *OTHERS)]
 LABELS_SHA256 = "6a8165895f9893dda34865cd20c859ff671a41ab83c436c07d26826f33e22c5d"  # the test labels, five times
 RELEASE = "CIFAR-10-C.tar from https://zenodo.org/record/2535967"
@@ -46,8 +47,8 @@ def source() -> Literal["official", "regenerated"]:
     return "official" if _official_digest() else "regenerated"
 
 
-def digest(dataset: Dataset) -> str:
-    return _official_digest() or hashlib.sha256(f"{dataset.digest}/{GENERATOR_VERSION}".encode()).hexdigest()
+def digest() -> str:
+    return _official_digest() or hashlib.sha256(f"{datasets.digest(CIFAR10)}/{GENERATOR_VERSION}".encode()).hexdigest()
 
 
 def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDArray[np.uint8]:
@@ -62,7 +63,7 @@ def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDAr
                 raise MissingDataError(f"{path} is missing or damaged. Add CIFAR-10-C again.") from error
             variants[:, column] = images[:, np.asarray(indices, np.intp)].transpose(1, 0, 4, 2, 3)
         return variants
-    cache = home() / "cache" / "cifar10c" / digest(dataset)
+    cache = home() / "cache" / "cifar10c" / digest()
     for row, index in zip(variants, map(int, indices), strict=True):
         path = cache / f"{index}.bin"
         if not path.is_file() or path.stat().st_size != row.nbytes:

@@ -16,6 +16,7 @@ from lcabench.benchmark.data import cifar10, digits
 from lcabench.benchmark.data.files import data_folder, replacing
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, Split, Track
 from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.progress import progress_bar
 
 # SHA-256 of the records, so the same whatever form the data arrived in.
 DIGESTS = {
@@ -68,6 +69,14 @@ def load(track: Track, split: Split = "test") -> Dataset:
         raise MissingDataError(f"{path} is damaged. Delete it and run `lcabench data add {track.name}` again.")
     images = records[:, 1:].reshape(-1, *track.shape)
     return Dataset(track, images, records[:, 0].astype(np.int64), DIGESTS[track.name, split])
+
+
+def ensure(track: Track, split: Split = "test") -> Dataset:
+    """Like `load`, but downloads the dataset on first use, with a progress bar."""
+    if track != DIGITS and not _path(track, split).is_file():
+        with progress_bar(f"Downloading {track.title}") as report:
+            download(track, report)
+    return load(track, split)
 
 
 def add(track: Track, path: Path) -> list[Split]:

@@ -3,12 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lcabench.benchmark.data.tracks import Split
+from lcabench.benchmark.data.tracks import DIGITS, Split
 
 # The file lists one handwritten form after another. The form that starts at row 1,157 runs on into the test rows,
 # so training stops short of it.
 TRAIN_SIZE = 1157
-TEST_SIZE = 597
 
 
 def read() -> dict[Split, NDArray[np.uint8]]:
@@ -16,4 +15,4 @@ def read() -> dict[Split, NDArray[np.uint8]]:
 
     counts, labels = load_digits(return_X_y=True)
     records = np.column_stack([labels, np.rint(counts * 255 / 16)]).astype(np.uint8)
-    return {"test": records[-TEST_SIZE:], "train": records[:TRAIN_SIZE]}
+    return {"test": records[-DIGITS.test_size :], "train": records[:TRAIN_SIZE]}

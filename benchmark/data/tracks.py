@@ -14,6 +14,7 @@ class Track:
     title: str
     shape: tuple[int, ...]  # of one sample, channels first
     classes: tuple[str, ...]
+    test_size: int
     mean: tuple[float, ...]  # per channel, over the training set's [0, 1] pixels
     std: tuple[float, ...]
 
@@ -23,11 +24,18 @@ CIFAR10 = Track(
     title="CIFAR-10",
     shape=(3, 32, 32),
     classes=("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"),
+    test_size=10_000,
     mean=(0.4914, 0.4822, 0.4465),
     std=(0.2470, 0.2435, 0.2616),
 )
 DIGITS = Track(
-    name="digits", title="Digits", shape=(1, 8, 8), classes=tuple("0123456789"), mean=(0.3065,), std=(0.3756,)
+    name="digits",
+    title="Digits",
+    shape=(1, 8, 8),
+    classes=tuple("0123456789"),
+    test_size=597,
+    mean=(0.3065,),
+    std=(0.3756,),
 )
 TRACKS = {track.name: track for track in (CIFAR10, DIGITS)}
 
