@@ -32,8 +32,8 @@ class Key:
 
 def spell(value: object) -> str:
     """The canonical text of a value."""
-    if isinstance(value, tuple):
-        return ",".join(map(spell, value))
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(spell(float(each)) for each in value)
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.9g}" if isinstance(value, float) else str(value)
@@ -96,6 +96,7 @@ SETTINGS = {
     "shortcut.input": _choice("What the projection of a pre-activation block reads", ResNet, "shortcut_input"),
     "concatenation": _choice("Where a DenseNet layer puts its new channels", DenseNet, "concatenation"),
     "head.pool": _choice("Pooling before the linear head", ConvNet, "head_pool"),
+    "head.bias": _choice("Whether the linear head has a bias", ConvNet, "head_bias"),
     "norm.eps": Key("Batch-norm's epsilon", _number(1e-12, 1), place=("backbone", "norm_eps")),
     "lca.lambda": Key("LCA's threshold", _number(0, 100), place=("frontend", "lambda_")),
     "lca.tau": Key("LCA's time constant", _number(1, 1e6), place=("frontend", "tau")),
@@ -150,7 +151,7 @@ def applicable(description: Description) -> list[str]:
     if description.frontend:
         keys |= {key for key in SETTINGS if key.startswith("lca.")}
     if isinstance(net, ConvNet):
-        keys |= {"activation", "stem.pool", "head.pool", "norm.eps", *["stem.stride"] * bool(net.stem)}
+        keys |= {"activation", "stem.pool", "head.pool", "head.bias", "norm.eps", *["stem.stride"] * bool(net.stem)}
     if isinstance(net, DenseNet):
         keys.add("concatenation")
     if isinstance(net, ResNet):

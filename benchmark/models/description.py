@@ -7,7 +7,17 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from lcabench.benchmark.models.graph_description import GraphDescription
 
 Activation = Literal[
-    "relu", "silu", "gelu", "mish", "elu", "softplus", "tanh", "sigmoid", "leaky_relu", "leaky_relu_0.1", "leaky_relu_0.2"
+    "relu",
+    "silu",
+    "gelu",
+    "mish",
+    "elu",
+    "softplus",
+    "tanh",
+    "sigmoid",
+    "leaky_relu",
+    "leaky_relu_0.1",
+    "leaky_relu_0.2",
 ]
 Source = Literal["declared", "inferred", "assumed"]
 Count = Annotated[int, Field(ge=1, le=65_536)]
@@ -33,7 +43,7 @@ class LCAFrontend(Frozen):
     """A sparse-coding first layer. The defaults are the paper's."""
 
     kind: Literal["lca"] = "lca"
-    features: Count = 128
+    features: Annotated[int, Field(ge=1, le=4096)] = 128
     kernel: Kernel = 7
     stride: Stride = 2
     lambda_: Annotated[float, Field(ge=0)] = 0.5
@@ -96,7 +106,12 @@ class ResNet(ConvNet):
     def name(self) -> str:
         depth = 2 + sum(len(block.convs) for block in self.blocks)
         widths = [stage[-1].convs[-1].channels for stage in self.stages]
-        if self.preactivation and self.final_norm and widths == [widths[0] * n for n in (1, 2, 4)] and widths[0] % 16 == 0:
+        if (
+            self.preactivation
+            and self.final_norm
+            and widths == [widths[0] * n for n in (1, 2, 4)]
+            and widths[0] % 16 == 0
+        ):
             return f"WideResNet-{depth + 2}-{widths[0] // 16}"
         family = "PreActResNet" if self.preactivation else "ResNet"
         return f"{family}-{depth} ({'/'.join(map(str, widths))})"

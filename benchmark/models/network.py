@@ -1,6 +1,6 @@
 """The module that a description stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -49,8 +49,22 @@ class Network(nn.Module):
         return logits
 
 
+def skeleton(description: Description) -> Network:
+    """The network without its weights, which costs no memory however large the description claims to be."""
+    with torch.device("meta"), torch.random.fork_rng([]):
+        return Network(description)
+
+
+def assemble(description: Description, weights: Mapping[str, Tensor]) -> Network:
+    """A frozen network in evaluation mode, which shares these tensors."""
+    network = skeleton(description)
+    network.load_state_dict(dict(weights), assign=True)
+    return network.requires_grad_(False).eval()
+
+
 def build_frontend(lca: LCAFrontend, channels: int) -> LCAConv2d:
-    return LCAConv2d(channels, lca.features, lca.kernel, **lca.model_dump(exclude={"kind", "features", "kernel"}))
+    with torch.device("cpu"):  # it is small, and on the meta device its initialiser takes a second to import
+        return LCAConv2d(channels, lca.features, lca.kernel, **lca.model_dump(exclude={"kind", "features", "kernel"}))
 
 
 def _backbone(backbone: Backbone, channels: int, classes: int) -> nn.Module:

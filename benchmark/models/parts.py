@@ -36,7 +36,9 @@ class Chain(nn.Sequential):
         if pad_end and padding and stride > 1:
             self.add_module(f"{name}_pad", nn.ZeroPad2d((padding - 1, padding) * 2))
             padding = 0
-        layer = nn.Conv2d(self.channels, conv.channels, conv.kernel, stride, padding, groups=conv.groups, bias=conv.bias)
+        layer = nn.Conv2d(
+            self.channels, conv.channels, conv.kernel, stride, padding, groups=conv.groups, bias=conv.bias
+        )
         self.add_module(name, layer)
         self.channels = conv.channels
 

@@ -1,0 +1,87 @@
+"""From a file to a network, in three steps that a service runs in separate processes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from lcabench.benchmark.checkpoints import containers, networks, stored
+from lcabench.benchmark.checkpoints.layers import as_float32
+from lcabench.benchmark.checkpoints.recognition import recognise
+from lcabench.benchmark.checkpoints.resolution import resolve
+from lcabench.benchmark.checkpoints.settings import apply, parse_settings, spell
+from lcabench.benchmark.checkpoints.stored import Stored
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.data.tracks import CIFAR10, Track, get_track
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import ModelCard
+from lcabench.benchmark.models.network import Network, assemble
+
+Settings = Mapping[str, str]  # as `parse_settings` returns them
+
+
+def convert(source: Path, target: Path, dataset: Dataset, settings: Settings, companion: Path | None = None) -> None:
+    """Parse a stranger's file, and write its network in our own format. `companion` holds an ONNX file's weights."""
+    _read(source, dataset.track, settings).write(target)
+
+
+def inspect(converted: Path, dataset: Dataset, settings: Settings, device: torch.device) -> ModelCard:
+    """Settle every setting of a converted file, or raise an `InputError` that names the one to supply."""
+    return resolve(stored.parse(containers.read(converted)), lambda: dataset, settings, device)
+
+
+def build(converted: Path, card: ModelCard) -> Network:
+    """The network that the card describes: on the CPU, frozen, in evaluation mode."""
+    return _build(stored.parse(containers.read(converted)), card)
+
+
+def open_checkpoint(
+    path: Path, dataset: Dataset, settings: Settings, device: torch.device
+) -> tuple[Network, ModelCard]:
+    """`convert`, `inspect` and `build` in one process. `device` runs the inspection; the network is on the CPU."""
+    model = _read(path, dataset.track, settings)
+    card = resolve(model, lambda: dataset, settings, device)
+    return _build(model, card), card
+
+
+def load_model(
+    path: str | PathLike[str], track: str | None = None, settings: Mapping[str, object] | None = None
+) -> Network:
+    """Load a checkpoint as a module from [0, 1] pixels to logits, frozen and in evaluation mode.
+
+    `settings` declares what the file does not record, as in `{"mean": (0.5, 0.5, 0.5), "lca.lambda": 0.25}`. The rest
+    is inferred on the track's test images, which are downloaded on first use; the module's `card` says what was found.
+    The track is CIFAR-10, unless it is given or the file names its own.
+    """
+    declared = parse_settings(f"{key}={spell(value)}" for key, value in (settings or {}).items())
+    model = _read(Path(path).expanduser(), get_track(track) if track else None, declared)
+    own_track = get_track(model.description.track)
+    return _build(model, resolve(model, lambda: datasets.ensure(own_track), declared, torch.device("cpu")))
+
+
+def _read(path: Path, track: Track | None, settings: Settings) -> Stored:
+    containers.check_size(path)
+    contents = containers.read(path)
+    if stored.METADATA_KEY in contents.metadata:
+        model = stored.parse(contents)
+        model = replace(model, weights=as_float32(model.weights))
+        model.check()
+    else:
+        weights, notes = networks.choose(contents, len((track or CIFAR10).classes), settings.get("network"))
+        model = replace(recognise(as_float32(weights), track or CIFAR10, settings), notes=notes)
+    if track and model.description.track != track.name:
+        raise InputError(
+            f"This model was made for the {model.description.track} track, and takes another input shape than "
+            f"{track.name}. Choose the track {model.description.track}."
+        )
+    apply(model.description, settings)  # refuses those that do not fit, before any image is loaded
+    return model
+
+
+def _build(model: Stored, card: ModelCard) -> Network:
+    network = assemble(card.description, model.weights)
+    network.card = card
+    return network

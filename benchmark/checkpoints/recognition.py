@@ -1,0 +1,111 @@
+"""From a state_dict to a description under its usual settings, and the weights under our own names."""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from lcabench.benchmark.checkpoints import layers as state
+from lcabench.benchmark.checkpoints.families import READERS
+from lcabench.benchmark.checkpoints.layers import USE_ONNX, Layer, missing, surplus
+from lcabench.benchmark.checkpoints.networks import Weights
+from lcabench.benchmark.checkpoints.outline import Reading, outline
+from lcabench.benchmark.checkpoints.settings import applicable
+from lcabench.benchmark.checkpoints.stored import Stored
+from lcabench.benchmark.data.tracks import Track
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import Description, LCAFrontend, ResNet
+from lcabench.benchmark.models.network import skeleton
+
+
+def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> Stored:
+    weights, channels = dict(weights), track.shape[0]
+    constants = state.take_constants(weights, channels)
+    layers = state.group(weights)
+    if not any(layer.kind == "norm" for layer in layers):
+        raise InputError(
+            "This network has no batch-norm, so nothing in a state_dict shows its activation, strides or padding. "
+            f"Only ResNets, WideResNets, DenseNets and LCANets with batch-norm are read from weights alone. {USE_ONNX}"
+        )
+    head, lca = _head(layers, track), _dictionary(layers, channels)
+    body = [layer for layer in layers if layer not in (head, lca)]
+    if strays := [layer.key() for layer in body if layer.kind not in ("conv", "norm")]:
+        raise surplus(strays)
+    try:
+        shape = outline(body, lca.width if lca else channels, head, has_frontend=lca is not None)
+        _check_input(lca or shape.stem[0], track)
+        reading = next(filter(None, (read(shape) for read in READERS)), None)
+        if reading is None:
+            raise InputError(f"The layers form no ResNet, WideResNet or DenseNet. {USE_ONNX}")
+        fields = {"track": track.name, "mean": (0,) * channels, "std": (1,) * channels, "backbone": reading.backbone}
+        description = Description.model_validate(fields | constants | {"frontend": _frontend(lca) if lca else None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"The network is outside what can be read ({place}: {first['msg']}). {USE_ONNX}") from None
+    _check_head_bias(reading, settings)
+    undecided = [key for key in applicable(description) if key not in (*constants, "head.bias")]
+    return Stored(description, _rename(description, [lca, *reading.layers] if lca else reading.layers), undecided)
+
+
+def _head(layers: list[Layer], track: Track) -> Layer:
+    linear, classes = [layer for layer in layers if layer.kind == "linear"], len(track.classes)
+    if not linear:
+        raise missing(["a linear head, such as fc.weight"], f"Save the whole classifier. {USE_ONNX}")
+    head = max(linear, key=lambda layer: (layer.width == classes, "bias" in layer.tensors, -layer.path.count(".")))
+    if head.width != classes:
+        raise InputError(
+            f"The network has {head.width} classes ({head.key()}), but {track.title} has {classes}. "
+            f"Upload a model trained on {track.title}, or choose another track."
+        )
+    return head
+
+
+def _dictionary(layers: list[Layer], channels: int) -> Layer | None:
+    """lcapt's layer is known by its key, and ours by features of unit norm."""
+
+    def is_ours(layer: Layer) -> bool:
+        plain = layer.kind == "conv" and layer.reads == channels and "bias" not in layer.tensors
+        return plain and bool((layer.weight.flatten(1).norm(dim=1) - 1).abs().max() < 5e-3)
+
+    return next((layer for layer in layers if layer.kind == "lca"), None) or next(filter(is_ours, layers), None)
+
+
+def _frontend(lca: Layer) -> LCAFrontend:
+    return LCAFrontend(features=lca.width, kernel=lca.kernel, padding="same" if lca.kernel % 2 else "valid")
+
+
+def _check_input(first: Layer, track: Track) -> None:
+    if first.reads != track.shape[0]:
+        raise InputError(
+            f"The network takes input with {first.reads} channel(s) ({first.key()}), but {track.title} images have "
+            f"the shape {'x'.join(map(str, track.shape))}. Upload a model for that shape, or choose another track."
+        )
+
+
+def _check_head_bias(reading: Reading, settings: Mapping[str, str]) -> None:
+    net, key = reading.backbone, reading.layers[-1].key("bias")
+    optional = isinstance(net, ResNet) and net.name.startswith("WideResNet")  # several in RobustBench have none
+    expected = settings.get("head.bias", "true" if net.head_bias or not optional else "false") == "true"
+    if expected and not net.head_bias:
+        raise missing([key], "If the model's head has no bias, set head.bias=false.")
+    if net.head_bias and not expected:
+        raise surplus([key])
+
+
+def _rename(description: Description, layers: list[Layer]) -> Weights:
+    """Pair the file's layers with the network's, in order, and check every shape."""
+    modules = [(path, module) for path, module in skeleton(description).named_modules() if hasattr(module, "weight")]
+    weights = {}
+    for (path, module), layer in zip(modules, layers, strict=True):
+        if isinstance(module, nn.BatchNorm2d):
+            layer.tensors.setdefault("num_batches_tracked", torch.tensor(0))
+        for field, expected in module.state_dict().items():
+            if (tensor := layer.tensors[field]).shape != expected.shape:
+                raise InputError(
+                    f"{layer.key(field)} has the shape {tuple(tensor.shape)}, but the layers around it call for "
+                    f"{tuple(expected.shape)}. Check that no layer is missing. {USE_ONNX}"
+                )
+            weights[f"{path}.{field}"] = tensor.to(expected.dtype)
+    return weights

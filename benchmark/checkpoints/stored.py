@@ -1,0 +1,74 @@
+"""Our own format: a safetensors file whose metadata describes the network."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+from safetensors.torch import save_file
+
+from lcabench.benchmark.checkpoints.containers import Contents
+from lcabench.benchmark.checkpoints.layers import missing, surplus
+from lcabench.benchmark.checkpoints.networks import Weights
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import Description, Frozen
+from lcabench.benchmark.models.network import skeleton
+
+METADATA_KEY = "lcabench"
+
+
+class Header(Frozen):
+    description: Description
+    undecided: list[str] = []
+    notes: list[str] = []
+
+
+@dataclass(frozen=True)
+class Stored:
+    description: Description
+    weights: Weights
+    undecided: list[str] = field(default_factory=list)  # the settings for which `description` has only the usual value
+    notes: list[str] = field(default_factory=list)
+
+    def write(self, path: Path) -> None:
+        header = Header(description=self.description, undecided=self.undecided, notes=self.notes)
+        # safetensors takes no tensors that share memory.
+        apart = {key: x.detach().cpu().clone(memory_format=torch.contiguous_format) for key, x in self.weights.items()}
+        save_file(apart, path, {METADATA_KEY: header.model_dump_json()})
+
+    def digest(self) -> str:
+        """The same for the same weights, whatever container they came in."""
+        digest = hashlib.sha256()
+        for key, tensor in sorted(self.weights.items()):
+            if not key.endswith("num_batches_tracked"):
+                digest.update(f"{key}{tuple(tensor.shape)}".encode())
+                digest.update(tensor.contiguous().numpy())
+        return digest.hexdigest()
+
+    def check(self) -> None:
+        """Refuse weights that are not exactly those of the description."""
+        expected = skeleton(self.description).state_dict()
+        if absent := expected.keys() - self.weights.keys():
+            raise missing(absent, "Export the model again.")
+        if extra := self.weights.keys() - expected.keys():
+            raise surplus(extra)
+        for key, tensor in self.weights.items():
+            if (tensor.shape, tensor.dtype) != (expected[key].shape, expected[key].dtype):
+                raise InputError(
+                    f"{key} is {tensor.dtype} shaped {tuple(tensor.shape)}, but the file's own description calls for "
+                    f"{expected[key].dtype} shaped {tuple(expected[key].shape)}. Export the model again."
+                )
+
+
+def parse(contents: Contents) -> Stored:
+    try:
+        header = Header.model_validate_json(contents.metadata[METADATA_KEY])
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))[:100]
+        raise InputError(
+            f"The description in this file is not valid ({place}: {first['msg']}). Export the model again."
+        ) from None
+    assert isinstance(contents.tree, dict)  # only safetensors has metadata
+    return Stored(header.description, contents.tree, header.undecided, header.notes)
