@@ -45,7 +45,9 @@ def split(x: Tensor, *, num_outputs: int, split: Ints = (), axis: int = 0) -> tu
 
 @operator("Slice", "starts", "ends", "axes", "steps")
 def slice_(x: Tensor, *, starts: Ints, ends: Ints, axes: Ints = (), steps: Ints = ()) -> Tensor:
-    for start, end, axis, step in zip(starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True):
+    for start, end, axis, step in zip(
+        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
+    ):
         size = x.shape[axis]
         start, end, step = slice(max(start, -size), end, step).indices(size)
         if step < 0:

@@ -16,7 +16,15 @@ Function = Callable[..., Tensor | Sequence[Tensor]]
 Declared = TypeVar("Declared", bound=Function)
 
 # By ONNX's type number. Every floating-point type runs as float32.
-DTYPES = {1: torch.float32, 2: torch.uint8, 3: torch.int8, 5: torch.int16, 6: torch.int32, 7: torch.int64, 9: torch.bool}
+DTYPES = {
+    1: torch.float32,
+    2: torch.uint8,
+    3: torch.int8,
+    5: torch.int16,
+    6: torch.int32,
+    7: torch.int64,
+    9: torch.bool,
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,74 @@
+"""What a graph reveals about the input that it expects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lcabench.benchmark.checkpoints.onnx.rewriting import Graph
+from lcabench.benchmark.models.description import Source
+from lcabench.benchmark.models.graph import apply
+from lcabench.benchmark.models.graph_description import INPUT
+
+MARKER = {"lcabench.input": "pixels in [0, 1]"}  # the metadata that export_onnx writes
+_PREPROCESSING = {"Add", "BatchNormalization", "Div", "Mul", "Reshape", "Sub", "Transpose"}
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """The constants to apply to [0, 1] pixels before the graph."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    source: Source
+
+
+def find_normalisation(graph: Graph, metadata: Mapping[str, str]) -> Normalisation | None:
+    channels = graph.description.shape[0]
+    if MARKER.items() <= metadata.items():
+        return Normalisation((0.0,) * channels, (1.0,) * channels, "declared")
+    for mean, std in _own_constants(graph):
+        if white := _white_level(mean, std):
+            return Normalisation((0.0,) * channels, (1 / white,) * channels, "inferred")
+    return None
+
+
+def _white_level(mean: Tensor, std: Tensor) -> int | None:
+    """The value of white, 1 or 255, in the input for which a graph would use these constants."""
+    if mean[0] < 0.98 * mean[-1]:
+        return None  # photographs hold more red than blue, so this is a graph for BGR images
+    for white in (1, 255):
+        centres = ((mean > 0.1 * white) & (mean < 0.6 * white)).all() and ((std > 0.1) & (std < 1.01 * white)).all()
+        if centres:
+            return white
+    return 255 if (mean == 0).all() and ((std - 255.5).abs() < 1).all() else None
+
+
+def _own_constants(graph: Graph) -> list[tuple[Tensor, Tensor]]:
+    """The mean and std that the graph has applied after each of its opening steps, for as long as that is all it did."""
+    description = graph.description
+    channels = description.shape[0]
+    # Two grey levels give the constants, a third shows that the steps are linear, and the marks follow the channels.
+    black = torch.zeros(description.batch, *description.shape)
+    marks = torch.arange(channels).view(-1, *[1] * (len(description.shape) - 1))
+    probes, name, found = [black, black + 1, black + 2, black + marks], INPUT, []
+    for node in description.nodes:
+        if name not in node.inputs:
+            continue
+        others = [other for other in node.inputs if other != name]
+        readers = sum(name in reader.inputs for reader in description.nodes)
+        if node.operator not in _PREPROCESSING or readers > 1 or not graph.tensors.keys() >= set(others):
+            break
+        probes = [apply(node, [graph.tensors.get(other or "", x) for other in node.inputs])[0] for x in probes]
+        name = node.outputs[0]
+        offset, slope = probes[0], probes[1] - probes[0]
+        channel = ((probes[3] - offset) / slope).round()
+        if not torch.allclose(probes[2], offset + 2 * slope, atol=1e-3) or len(found) > 16:
+            break
+        parts = [torch.stack([-offset / slope, 1 / slope])[:, channel == index] for index in range(channels)]
+        if not all(part.numel() and torch.allclose(part, part[:, :1]) for part in parts):
+            break
+        mean, std = torch.stack([part[:, 0] for part in parts], dim=1)
+        found.append((mean, std))
+    return found
