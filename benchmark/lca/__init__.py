@@ -3,4 +3,4 @@
 
 def prepare() -> None:
     """Compile or load the CPU solver, so that no later call has to write a file or wait for the compiler."""
-    from lcabench.benchmark.lca import layers  # noqa: F401
+    from lcabench.benchmark.lca.sparse import solver  # noqa: F401

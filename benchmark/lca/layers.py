@@ -68,7 +68,7 @@ class LCAConv(nn.Module):
         if not torch.is_grad_enabled():  # autograd would still report these as needing a gradient
             canvas, weight = canvas.detach(), weight.detach()
         code: Tensor
-        code, misfit = DenseLCA.apply(canvas, weight, dynamics)
+        code, misfit = _solver_for(canvas, weight).apply(canvas, weight, dynamics)
         size = canvas.detach().flatten(1).norm(dim=1)
         settled = (misfit <= DIVERGED * size) & size.isfinite()
         if settled.all():
@@ -149,6 +149,14 @@ class LCAConv3d(LCAConv):
 
 def unit_norm(weight: Tensor) -> Tensor:
     return F.normalize(weight.flatten(1)).view(weight.shape)
+
+
+def _solver_for(canvas: Tensor, weight: Tensor) -> type[torch.autograd.Function]:
+    if canvas.device.type != "cpu" or canvas.dtype != torch.float32 or weight.requires_grad:
+        return DenseLCA
+    from lcabench.benchmark.lca.sparse.solver import SparseLCA  # loads the kernels, which only LCA should wait for
+
+    return SparseLCA
 
 
 def _standardise(images: Tensor, first_axis: int) -> Tensor:

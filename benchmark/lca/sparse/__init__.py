@@ -1,0 +1,1 @@
+"""The CPU solver, which steps only the units near threshold. Importing `solver` compiles it, or loads it from disk."""

@@ -1,0 +1,37 @@
+"""The recurrence's settings as the kernels take them, with its steps cut into blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lcabench.benchmark.lca.dynamics import Dynamics
+
+LONGEST_BLOCK = 32  # a unit's history over a block is one 32-bit word
+
+
+class Schedule(NamedTuple):
+    rate: np.float32
+    ceiling: np.float32  # a unit is on above this
+    floor: np.float32  # and below this
+    shrink: np.float32  # how much of the threshold comes off an active unit: 1 if soft, 0 if hard
+    mirror: np.float32  # `max(u, mirror * u)` is what must stay under the ceiling
+    watched_from: int
+    bounds: NDArray[np.int64]  # block `b` runs from step `bounds[b]` up to `bounds[b + 1]`
+
+
+def plan_schedule(dynamics: Dynamics) -> Schedule:
+    """Blocks are short at first, while units switch on and off quickly, and never last more than half of tau."""
+    longest = max(1, min(LONGEST_BLOCK, int(0.5 / dynamics.rate)))
+    bounds = [0]
+    while (done := bounds[-1]) < dynamics.steps:
+        bounds.append(done + min(max(4, done // 4), longest, dynamics.steps - done))
+    return Schedule(
+        rate=np.float32(dynamics.rate),
+        ceiling=np.float32(dynamics.lambda_),
+        floor=np.float32(-np.inf if dynamics.nonnegative else -dynamics.lambda_),
+        shrink=np.float32(not dynamics.hard),
+        mirror=np.float32(1 if dynamics.nonnegative else -1),
+        watched_from=dynamics.watched_from,
+        bounds=np.array(bounds, np.int64),
+    )
