@@ -12,7 +12,7 @@ from lcabench.benchmark.models.graph import apply
 from lcabench.benchmark.models.graph_description import INPUT
 
 MARKER = {"lcabench.input": "pixels in [0, 1]"}  # the metadata that export_onnx writes
-_PREPROCESSING = {"Add", "BatchNormalization", "Div", "Mul", "Reshape", "Sub", "Transpose"}
+_PREPROCESSING = {"Add", "Div", "Mul", "Reshape", "Sub", "Transpose"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _white_level(mean: Tensor, std: Tensor) -> int | None:
 
 
 def _own_constants(graph: Graph) -> list[tuple[Tensor, Tensor]]:
-    """The mean and std that the graph has applied after each of its opening steps, for as long as that is all it did."""
+    """The mean and std that the graph has applied after each opening step, for as long as it did nothing else."""
     description = graph.description
     channels = description.shape[0]
     # Two grey levels give the constants, a third shows that the steps are linear, and the marks follow the channels.

@@ -130,17 +130,17 @@ def _read_companion(tensors: list[TensorProto], companion: Path | None) -> None:
     """Move external weights into the model. The location that the graph names is checked, but never opened."""
     entries = [{entry.key: entry.value for entry in tensor.external_data} for tensor in tensors]
     locations = {str(entry.get("location", "")) for entry in entries}
-    one_file = "Save it as one file: torch.onnx.export(..., external_data=False), or lcabench.export_onnx."
+    one_file = "save it as one file: torch.onnx.export(..., external_data=False), or lcabench.export_onnx."
     for location in sorted(locations):
         if (path := PureWindowsPath(location)).anchor or ".." in path.parts:  # reads both kinds of separator
-            raise InputError(f"The ONNX graph points at {quoted(location)}, outside its own folder. {one_file}")
+            raise InputError(f"The ONNX graph points at {quoted(location)}, outside its own folder. Please {one_file}")
     if len(locations) > 1:
-        raise InputError(f"The ONNX graph spreads its weights over {len(locations)} files. {one_file}")
+        raise InputError(f"The ONNX graph spreads its weights over {len(locations)} files. Please {one_file}")
     name = quoted(locations.pop())
     if companion is None:
         raise InputError(
             f"The ONNX graph keeps its weights in a second file, {name}. Send that file too: on the command line it "
-            f"must lie beside the graph, under the graph's file name plus '.data'. {one_file.replace('Save', 'Or save')}"
+            f"must lie beside the graph, named like it plus '.data'. Or {one_file}"
         )
     try:
         starts = [int(entry.get("offset", 0)) for entry in entries]
@@ -181,7 +181,7 @@ def _check_and_widen(tensor: TensorProto) -> None:
         tensor.ClearField("int32_data")
     if np.isnan(values).any():
         raise InputError(
-            f"The weights {quoted(tensor.name)} contain NaN, so training probably diverged. Export an earlier checkpoint."
+            f"The weights {quoted(tensor.name)} contain NaN: training probably diverged. Export an earlier epoch."
         )
 
 
