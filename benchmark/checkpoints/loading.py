@@ -1,7 +1,8 @@
 """From a file to a network, in three steps that a service runs in separate processes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 
@@ -9,15 +10,16 @@ import torch
 
 from lcabench.benchmark.checkpoints import containers, networks, stored
 from lcabench.benchmark.checkpoints.layers import as_float32
+from lcabench.benchmark.checkpoints.onnx.importer import find_companion, import_onnx, is_onnx
 from lcabench.benchmark.checkpoints.recognition import recognise
 from lcabench.benchmark.checkpoints.resolution import resolve
-from lcabench.benchmark.checkpoints.settings import apply, parse_settings, spell
+from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply, parse_settings, spell
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10, Track, get_track
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import ModelCard
+from lcabench.benchmark.models.description import Description, ModelCard
 from lcabench.benchmark.models.network import Network, assemble
 
 Settings = Mapping[str, str]  # as `parse_settings` returns them
@@ -25,7 +27,7 @@ Settings = Mapping[str, str]  # as `parse_settings` returns them
 
 def convert(source: Path, target: Path, dataset: Dataset, settings: Settings, companion: Path | None = None) -> None:
     """Parse a stranger's file, and write its network in our own format. `companion` holds an ONNX file's weights."""
-    _read(source, dataset.track, settings).write(target)
+    _read(source, companion, dataset.track, lambda: dataset, settings).write(target)
 
 
 def inspect(converted: Path, dataset: Dataset, settings: Settings, device: torch.device) -> ModelCard:
@@ -42,7 +44,7 @@ def open_checkpoint(
     path: Path, dataset: Dataset, settings: Settings, device: torch.device
 ) -> tuple[Network, ModelCard]:
     """`convert`, `inspect` and `build` in one process. `device` runs the inspection; the network is on the CPU."""
-    model = _read(path, dataset.track, settings)
+    model = _read(path, find_companion(path), dataset.track, lambda: dataset, settings)
     card = resolve(model, lambda: dataset, settings, device)
     return _build(model, card), card
 
@@ -57,15 +59,20 @@ def load_model(
     The track is CIFAR-10, unless it is given or the file names its own.
     """
     declared = parse_settings(f"{key}={spell(value)}" for key, value in (settings or {}).items())
-    model = _read(Path(path).expanduser(), get_track(track) if track else None, declared)
+    path, chosen = Path(path).expanduser(), get_track(track) if track else None
+    ensure = cache(datasets.ensure)
+    model = _read(path, find_companion(path), chosen, lambda: ensure(chosen or CIFAR10), declared)
     own_track = get_track(model.description.track)
-    return _build(model, resolve(model, lambda: datasets.ensure(own_track), declared, torch.device("cpu")))
+    return _build(model, resolve(model, lambda: ensure(own_track), declared, torch.device("cpu")))
 
 
-def _read(path: Path, track: Track | None, settings: Settings) -> Stored:
+def _read(
+    path: Path, companion: Path | None, track: Track | None, dataset: Callable[[], Dataset], settings: Settings
+) -> Stored:
     containers.check_size(path)
-    contents = containers.read(path)
-    if stored.METADATA_KEY in contents.metadata:
+    if is_onnx(path):
+        model = _read_onnx(path, companion, dataset())
+    elif stored.METADATA_KEY in (contents := containers.read(path)).metadata:
         model = stored.parse(contents)
         model = replace(model, weights=as_float32(model.weights))
         model.check()
@@ -79,6 +86,18 @@ def _read(path: Path, track: Track | None, settings: Settings) -> Stored:
         )
     apply(model.description, settings)  # refuses those that do not fit, before any image is loaded
     return model
+
+
+def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> Stored:
+    graph, channels = import_onnx(path, companion, dataset), dataset.track.shape[0]
+    found = graph.normalisation
+    mean, std = (found.mean, found.std) if found else ((0.0,) * channels, (1.0,) * channels)
+    return Stored(
+        Description(track=dataset.track.name, mean=mean, std=std, backbone=graph.description),
+        {f"backbone.{name}": tensor for name, tensor in graph.tensors.items()},
+        undecided=() if found else CONSTANTS,
+        inferred=CONSTANTS if found and found.source == "inferred" else (),
+    )
 
 
 def _build(model: Stored, card: ModelCard) -> Network:

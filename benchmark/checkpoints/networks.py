@@ -1,8 +1,8 @@
 """Finding the networks in a file's contents, and choosing one."""
 
 import re
-from collections.abc import Iterator
-from os.path import commonprefix
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -17,9 +17,10 @@ Weights = dict[str, Tensor]
 TOP_LEVEL = "top"
 # A network so named is an average or an earlier state of the main one. Others may be the members of an ensemble.
 COPY = re.compile(r"(?<![a-z])(ema|swa|wa|avg|averaged?|shadow|best|init|initial)(?![a-z])", re.IGNORECASE)
+RECORDS = re.compile(r"optim|sched|mask")  # these can hold tensors under the names of the weights
 
 
-def choose(contents: Contents, classes: int, wanted: str | None) -> tuple[Weights, list[str]]:
+def choose(contents: Contents, classes: int, wanted: str | None) -> tuple[Weights, tuple[str, ...]]:
     """The wanted or else the main network, and a note if there are others."""
     networks = _find(contents, classes)
     if wanted is not None and wanted not in networks:
@@ -34,8 +35,13 @@ def choose(contents: Contents, classes: int, wanted: str | None) -> tuple[Weight
             f"The file holds several networks: {', '.join(distinct)}. Choose one, as in network={taken}. "
             "If they work as an ensemble, export that to ONNX."
         )
-    note = f"The file holds several networks, and {taken} was taken. To take another, set network to {' or '.join(others)}."
-    return networks[taken], [note] if others else []
+    note = f"The file holds several networks, and {taken} was taken. For another, set network to {' or '.join(others)}."
+    return networks[taken], (note,) if others else ()
+
+
+def shared_start(paths: Iterable[Sequence[str]]) -> int:
+    """How many leading parts all these paths have in common."""
+    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
 
 
 def _find(contents: Contents, classes: int) -> dict[str, Weights]:
@@ -69,7 +75,7 @@ def _state_dicts(node: object, place: tuple[str, ...], seen: set[int]) -> Iterat
     if any("weight" in key and tensor.ndim > 1 for key, tensor in tensors.items()):
         yield place, tensors
     for key, value in items:
-        if isinstance(key, str | int) and "optim" not in str(key):
+        if isinstance(key, str | int) and not RECORDS.search(str(key)):
             yield from _state_dicts(value, (*place, str(key)[:80]), seen)
 
 
@@ -98,7 +104,7 @@ def _check_tensors(weights: Weights, file_size: int) -> None:
 def _split(weights: Weights, classes: int) -> dict[str, Weights]:
     """Separate the networks that share a state_dict, such as `model.*` and `ema.module.*`, by their heads."""
     heads = [key.split(".") for key, tensor in weights.items() if tensor.ndim == 2 and len(tensor) == classes]
-    shared = len(commonprefix([head[::-1] for head in heads]))
+    shared = shared_start(head[::-1] for head in heads)
     if not 1 < len(heads) <= MAX_NETWORKS or shared < 2:
         return {"": weights}
     roots = sorted(("".join(f"{part}." for part in head[:-shared]) for head in heads), key=len, reverse=True)

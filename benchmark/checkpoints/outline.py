@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 from typing import Any
 
 from lcabench.benchmark.checkpoints.layers import USE_ONNX, Layer, missing, natural, surplus
+from lcabench.benchmark.checkpoints.networks import shared_start
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet
 
@@ -99,7 +99,7 @@ class Outline:
 
 
 def outline(layers: Sequence[Layer], channels: int, head: Layer, has_frontend: bool) -> Outline:
-    root = len(commonprefix([layer.path.split(".")[:-1] for layer in layers if layer.kind == "conv"]))
+    root = shared_start(layer.path.split(".")[:-1] for layer in layers if layer.kind == "conv")
     members: dict[str, list[Layer]] = defaultdict(list)
     for layer in layers:
         parts = layer.path.split(".")[:-1]

@@ -45,7 +45,7 @@ def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> St
         place = ".".join(map(str, first["loc"]))
         raise InputError(f"The network is outside what can be read ({place}: {first['msg']}). {USE_ONNX}") from None
     _check_head_bias(reading, settings)
-    undecided = [key for key in applicable(description) if key not in (*constants, "head.bias")]
+    undecided = tuple(key for key in applicable(description) if key not in (*constants, "head.bias"))
     return Stored(description, _rename(description, [lca, *reading.layers] if lca else reading.layers), undecided)
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet, DenseNet, Description, LCAFrontend, ResNet
 
+CONSTANTS = ("mean", "std")
 SYNONYMS = {
     "swish": "silu",
     "leakyrelu": "leaky_relu",
@@ -147,7 +148,7 @@ def value_of(description: Description, key: str) -> str:
 
 def applicable(description: Description) -> list[str]:
     """The settings that have a bearing on this network's function."""
-    keys, net = {"mean", "std"}, description.backbone
+    keys, net = set(CONSTANTS), description.backbone
     if description.frontend:
         keys |= {key for key in SETTINGS if key.startswith("lca.")}
     if isinstance(net, ConvNet):
@@ -178,7 +179,7 @@ def apply(description: Description, settings: Mapping[str, str]) -> Description:
             )
         *parents, field = SETTINGS[key].place
         value = SETTINGS[key].read(text)
-        if key in ("mean", "std"):
+        if key in CONSTANTS:
             value = _per_channel(key, value, len(description.mean))
         (fields[parents[0]] if parents else fields)[field] = value
     try:

@@ -1,7 +1,7 @@
 """Our own format: a safetensors file whose metadata describes the network."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -20,19 +20,21 @@ METADATA_KEY = "lcabench"
 
 class Header(Frozen):
     description: Description
-    undecided: list[str] = []
-    notes: list[str] = []
+    undecided: tuple[str, ...] = ()
+    inferred: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Stored:
     description: Description
     weights: Weights
-    undecided: list[str] = field(default_factory=list)  # the settings for which `description` has only the usual value
-    notes: list[str] = field(default_factory=list)
+    undecided: tuple[str, ...] = ()  # the settings for which `description` has only the usual value
+    inferred: tuple[str, ...] = ()  # those that conversion found; any other is declared by the file
+    notes: tuple[str, ...] = ()
 
     def write(self, path: Path) -> None:
-        header = Header(description=self.description, undecided=self.undecided, notes=self.notes)
+        header = Header(**{field: getattr(self, field) for field in Header.model_fields})
         # safetensors takes no tensors that share memory.
         apart = {key: x.detach().cpu().clone(memory_format=torch.contiguous_format) for key, x in self.weights.items()}
         save_file(apart, path, {METADATA_KEY: header.model_dump_json()})
@@ -71,4 +73,4 @@ def parse(contents: Contents) -> Stored:
             f"The description in this file is not valid ({place}: {first['msg']}). Export the model again."
         ) from None
     assert isinstance(contents.tree, dict)  # only safetensors has metadata
-    return Stored(header.description, contents.tree, header.undecided, header.notes)
+    return Stored(weights=contents.tree, **dict(header))

@@ -21,6 +21,9 @@ class DenseLayer(nn.Module):
         new = self.branch(x)
         return torch.cat([x, new] if self.appends else [new, x], dim=1)
 
+    def extra_repr(self) -> str:
+        return f"appends={self.appends}"
+
 
 def _preactivated(net: DenseNet, convs: Sequence[Conv], channels: int) -> Chain:
     chain = Chain(net, channels)

@@ -12,6 +12,8 @@ from lcabench.benchmark.models.description import Backbone, DenseNet, Descriptio
 from lcabench.benchmark.models.graph import GraphNetwork
 from lcabench.benchmark.models.resnet import build_resnet
 
+SHAPE_FIELDS = {"kind", "features", "kernel"}  # the other fields of a frontend are arguments of its layer
+
 
 class Normalize(nn.Module):
     """Its constants belong to the description, so they stay out of the state_dict."""
@@ -48,6 +50,15 @@ class Network(nn.Module):
         logits: Tensor = self.backbone(x if self.frontend is None else self.frontend(x))
         return logits
 
+    def current_description(self) -> Description:
+        """With any setting that was changed on the LCA layer since it was built."""
+        if self.frontend is None or self.description.frontend is None:
+            return self.description
+        fixed = self.description.frontend.model_dump(include=SHAPE_FIELDS)
+        live = {name: getattr(self.frontend, name) for name in LCAFrontend.model_fields.keys() - SHAPE_FIELDS}
+        frontend = LCAFrontend.model_validate(fixed | live | {"stride": self.frontend.stride[0]})
+        return self.description.model_copy(update={"frontend": frontend})
+
 
 def skeleton(description: Description) -> Network:
     """The network without its weights, which costs no memory however large the description claims to be."""
@@ -64,7 +75,7 @@ def assemble(description: Description, weights: Mapping[str, Tensor]) -> Network
 
 def build_frontend(lca: LCAFrontend, channels: int) -> LCAConv2d:
     with torch.device("cpu"):  # it is small, and on the meta device its initialiser takes a second to import
-        return LCAConv2d(channels, lca.features, lca.kernel, **lca.model_dump(exclude={"kind", "features", "kernel"}))
+        return LCAConv2d(channels, lca.features, lca.kernel, **lca.model_dump(exclude=SHAPE_FIELDS))
 
 
 def _backbone(backbone: Backbone, channels: int, classes: int) -> nn.Module:

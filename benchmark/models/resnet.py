@@ -27,6 +27,9 @@ class ResidualBlock(nn.Module):
         out: Tensor = self.exit(self.branch(entered) + self.shortcut(entered if self.shortcut_reads_entry else x))
         return out
 
+    def extra_repr(self) -> str:
+        return f"shortcut_reads_entry={self.shortcut_reads_entry}"
+
 
 def _branch(net: ResNet, block: Block, channels: int, stride: int) -> Chain:
     chain = Chain(net, channels)

@@ -8,13 +8,12 @@ from lcabench.benchmark.models.description import Conv, DenseNet
 
 
 def read(outline: Outline) -> Reading | None:
-    transitions = [group for group in outline.groups if "trans" in group.path.rpartition(".")[2].lower()]
+    transitions = [group for group in outline.groups if _is_transition(group)]
     dense = [group for group in outline.groups if group not in transitions]
     stages = [list(stage) for _, stage in groupby(dense, lambda group: group.parent)]
     if not transitions or len(stages) < 2:
         return None
     check_alike(dense)
-    check_alike(transitions)
     if len(transitions) != len(stages) - 1:
         raise missing([f"a transition or a stage ({len(transitions)} transitions join {len(stages)} stages)"])
     layers: list[Layer] = []
@@ -40,3 +39,8 @@ def read(outline: Outline) -> Reading | None:
         described.append(tuple(convs))
     fields, first, last = outline.ends(channels, preactivation=True)
     return Reading(DenseNet(**fields, stages=tuple(described), transitions=tuple(joints)), first + layers + last)
+
+
+def _is_transition(group: Group) -> bool:
+    names = group.path.rpartition(".")[2], group.name_of(group.layers[0])
+    return any(name.lower().startswith("trans") for name in names)

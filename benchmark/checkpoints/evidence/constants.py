@@ -1,0 +1,145 @@
+"""The normalisation constants, read from the first batch-norm.
+
+Only a convolution lies between the input and that layer, so its statistics under any constants follow in closed form
+from the mean and covariance of the image patches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lcabench.benchmark.checkpoints.evidence.fingerprint import Statistics
+from lcabench.benchmark.checkpoints.evidence.images import View
+from lcabench.benchmark.checkpoints.settings import spell
+from lcabench.benchmark.data.tracks import Track
+
+LARGEST_KERNEL = 15
+NEAR = 0.25  # constants that miss by more than this explain nothing
+SAME = 0.03  # sets that differ by less, in deviations, are one set to the fingerprint
+
+
+@dataclass(frozen=True)
+class Constants:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    usual: bool = True  # a rare set must win clearly, and a usual one need not beat it clearly
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {"mean": spell(self.mean), "std": spell(self.std)}
+
+    def __str__(self) -> str:
+        return f"mean={spell(self.mean)} std={spell(self.std)}"
+
+    def resembles(self, other: "Constants") -> bool:
+        channels = zip(self.mean, self.std, other.mean, other.std, strict=True)
+        return all(max(abs(mean - m), abs(std - s)) < SAME * std for mean, std, m, s in channels)
+
+
+DEEPMIND = Constants((0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616))
+
+
+def in_use(track: Track) -> list[Constants]:
+    """The sets that people train with."""
+    channels = len(track.mean)
+
+    def uniform(mean: float, std: float, usual: bool = False) -> Constants:
+        return Constants((mean,) * channels, (std,) * channels, usual)
+
+    sets = [uniform(0, 1, usual=True), uniform(0.5, 0.5, usual=True), Constants(track.mean, track.std)]
+    if channels == 3:
+        sets += [
+            Constants((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),  # kuangliu/pytorch-cifar
+            Constants((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
+            Constants((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762), usual=False),  # CIFAR-100
+        ]
+    else:
+        sets += [uniform(0.1307, 0.3081), uniform(0, 1 / 16)]  # MNIST; the digits as scikit-learn counts them
+    centred = [Constants(track.mean, (std,) * channels, usual=False) for std in (1, 1 / 255)]
+    return [*sets, *centred, uniform(0.5, 0.25), uniform(0.5, 1), uniform(0, 1 / 255)]
+
+
+@dataclass(frozen=True)
+class Fit:
+    constants: Constants
+    view: View  # under which they fit best
+    misfit: float
+
+    @property
+    def is_near(self) -> bool:
+        return self.misfit < NEAR
+
+    def beats(self, other: "Fit") -> bool:
+        """The worse a fit is, the more is unexplained, and the wider its lead must be."""
+        return other.misfit > (1.4 + 5 * self.misfit) * self.misfit
+
+
+class FirstLayer:
+    """Its output is a weighted sum of fixed maps: for each colour, the response to the pixels and to a constant."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, recorded: Statistics, views: Sequence[View]) -> None:
+        self.bias, self.recorded, self.views = 0 if bias is None else bias, recorded, views
+        width, colours, kernel, _ = weight.shape
+        filters = torch.zeros(width, 2, colours, colours + 1, kernel**2, dtype=torch.float64)
+        for colour in range(colours):
+            filters[:, 0, colour, colour] = filters[:, 1, colour, -1] = weight[:, colour].flatten(1)
+        filters = filters.view(width, 2 * colours, -1)
+        moments = [_patch_moments(view, kernel) for view in views]
+        self.means = torch.stack([filters @ mean for mean, _ in moments])
+        self.covariances = torch.stack([filters @ covariance @ filters.mT for _, covariance in moments])
+
+    def fit(self, constants: Constants) -> Fit:
+        return self._fit_all([constants])[0]
+
+    def contenders(self, sets: Sequence[Constants]) -> list[Fit]:
+        """Those that the evidence leaves standing, best first: one if it decides, and none if nothing fits."""
+        best, *others = sorted(self._fit_all(sets), key=lambda fit: fit.misfit)
+        if not best.is_near:
+            return []
+        standing = [x for x in others if not best.beats(x) and (x.constants.usual or not best.constants.usual)]
+        # With free constants, a rare augmentation could mimic anything.
+        plausible = [x for x in self._fit_all(_around(best.constants)) if x.view in (*self.views[:2], best.view)]
+        unlisted = min([best, *plausible], key=lambda fit: fit.misfit)
+        return [unlisted, best, *standing] if unlisted.beats(best) else [best, *standing]
+
+    def _fit_all(self, sets: Sequence[Constants]) -> list[Fit]:
+        mean, std = torch.tensor([(x.mean, x.std) for x in sets], dtype=torch.float64).unbind(1)
+        factors = torch.cat([1 / std, -mean / std], dim=1)
+        means = torch.einsum("si,vci->svc", factors, self.means) + self.bias
+        variances = torch.einsum("sij,vcij->svc", factors[:, None] * factors[..., None], self.covariances)
+        misfits, views = self.recorded.residuals(means, variances).abs().mean(-1).min(-1)
+        return [
+            Fit(x, self.views[v], misfit) for x, v, misfit in zip(sets, views.tolist(), misfits.tolist(), strict=True)
+        ]
+
+
+def _around(known: Constants) -> list[Constants]:
+    """Sets that nobody is known to use, clearly apart from this one. They catch an author's own constants."""
+    return [
+        Constants(
+            tuple(round(mean + shift / 20 * std, 3) for mean, std in zip(known.mean, known.std, strict=True)),
+            tuple(float(f"{1.04**scale * std:.3g}") for std in known.std),
+        )
+        for shift, scale in product(range(-8, 9), repeat=2)
+        if max(abs(shift), abs(scale)) >= 2
+    ]
+
+
+@lru_cache(maxsize=16)
+def _patch_moments(view: View, kernel: int) -> tuple[Tensor, Tensor]:
+    shown = view.planes[:, -1:]
+    blanked = torch.cat([view.planes[:, :-1] * shown, shown], dim=1)
+    stride = 1 if kernel <= 3 else 2
+    total, products, count = torch.zeros(1).double(), torch.zeros(1).double(), 0
+    for chunk in blanked.split(16):
+        patches = F.unfold(chunk, kernel, padding=(kernel - 1) // 2, stride=stride)
+        total = total + patches.sum((0, 2))
+        products = products + (patches @ patches.mT).double().sum(0)
+        count += len(chunk) * patches.shape[2]
+    mean = total / count
+    return mean, products / count - mean.outer(mean)

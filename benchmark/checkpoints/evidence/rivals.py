@@ -1,0 +1,73 @@
+"""The other values that each setting could have."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lcabench.benchmark.checkpoints.evidence.constants import in_use
+from lcabench.benchmark.checkpoints.settings import SETTINGS, spell, value_of
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.models.description import ConvNet, Description, ResNet
+
+# In the order in which they act, since a wrong early setting blurs the evidence for a later one.
+ORDER = (
+    *("lca.standardize", "lca.stride", "lca.lambda", "mean", "lca.iterations", "lca.threshold", "lca.nonnegative"),
+    *("lca.padding", "stem.pool", "stem.stride", "activation", "concatenation", "shortcut.input", "shortcut.padding"),
+    *("strides", "stride_at", "shortcut", "padding", "norm.eps", "head.pool"),
+)
+LAMBDAS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5, 2.0)
+NUMBERS = {"lca.stride": (1, 2, 4), "lca.iterations": (200, 600, 1000), "stem.stride": (1, 2), "norm.eps": (1e-5, 1e-3)}
+# Values so common that the evidence must rule them out. Any other is taken only on strong evidence.
+COMMON = {
+    "activation": ("relu", "silu"),
+    "concatenation": ("append", "prepend"),
+    "shortcut.input": ("activated", "raw"),
+    "lca.standardize": ("channel", "sample", "none"),
+    "lca.stride": ("1", "2"),
+}
+
+
+@dataclass(frozen=True)
+class Rival:
+    value: str
+    settings: dict[str, str]
+    common: bool
+
+
+def rivals(description: Description, key: str) -> Iterator[Rival]:
+    if key == "mean":
+        yield from _constants(description)
+        return
+    common = _common(description, key)
+    for value in _values(description, key):
+        if value != value_of(description, key):
+            yield Rival(value, {key: value}, key == "lca.lambda" or value in common)
+
+
+def _values(description: Description, key: str) -> list[str]:
+    net, lca = description.backbone, description.frontend
+    if key == "lca.lambda" and lca:
+        below, above = [x for x in LAMBDAS if x < lca.lambda_], [x for x in LAMBDAS if x > lca.lambda_]
+        return [spell(value) for value in below[-1:] + above[:1]]
+    if key == "strides" and isinstance(net, ResNet):
+        strides = net.strides
+        return [
+            spell((*strides[:at], 2 if stride == 1 else 1, *strides[at + 1 :])) for at, stride in enumerate(strides)
+        ]
+    return [spell(value) for value in NUMBERS.get(key, SETTINGS[key].choices)]
+
+
+def _common(description: Description, key: str) -> tuple[str, ...]:
+    net = description.backbone
+    assert isinstance(net, ConvNet)
+    # People adapt torchvision's four-stage networks to small images, and keep or drop the pool.
+    if key == "stem.pool" and isinstance(net, ResNet) and len(net.stages) == 4 and not net.preactivation:
+        return "none", "max3"
+    return COMMON.get(key, ())
+
+
+def _constants(description: Description) -> Iterator[Rival]:
+    """Only in front of LCA. Elsewhere the first batch-norm gives them directly."""
+    if description.frontend and description.frontend.standardize != "channel":  # which cancels any constants
+        for constants in in_use(get_track(description.track)):
+            if constants.usual and (constants.mean, constants.std) != (description.mean, description.std):
+                yield Rival(str(constants), constants.settings, description.frontend.standardize == "none")
