@@ -11,11 +11,13 @@ from torch import Tensor
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.operators.table import DTYPES
 
-MAX_VALUE = 2**27  # elements in one result, unless it only rearranges a larger tensor of the file
+MAX_RESULT_A_SAMPLE = 2**24  # elements of one result: 256 channels of 256x256
+MAX_RESULT = 2**28
 MAX_CONSTANTS = 2**26  # elements computed from constants alone, beside four times the file's weights
-MAX_VALUES_A_SAMPLE = 2**29
+MAX_VALUES_A_SAMPLE = 2**28  # elements of all results
 MAX_WORK_A_SAMPLE = 2 * 10**11  # multiply-adds: five times a WideResNet-70-16
 MAX_WORK_A_BATCH = 2 * 10**12
+_WORK_A_VALUE = 50  # writing a value to memory takes about as long as this many multiply-adds
 _SHAPE_ELEMENTS = 1024  # constants up to this size may decide a shape
 _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
@@ -27,25 +29,31 @@ class TooLargeError(InputError):
 
 class Budget:
     def __init__(self, opset: int, batch: int, weights: int) -> None:
-        self.work = 0
+        self._work = self._values = 0
         self._opset = opset
         self._max_work = min(MAX_WORK_A_SAMPLE * batch, MAX_WORK_A_BATCH)
         self._constants_left = MAX_CONSTANTS + 4 * weights
-        self._values_left = MAX_VALUES_A_SAMPLE * batch
+        self._max_values = MAX_VALUES_A_SAMPLE * batch
+        self._max_result = min(MAX_RESULT_A_SAMPLE * batch, MAX_RESULT)
+
+    @property
+    def cost(self) -> int:
+        """Of the nodes so far, in multiply-adds."""
+        return self._work + _WORK_A_VALUE * self._values
 
     def charge(self, node: NodeProto, inputs: Mapping[str, Tensor], constants: Mapping[str, Tensor]) -> None:
         """`constants` are those of the inputs that do not depend on the image."""
         size = self._result_size(node, inputs, constants)
-        if size > max([MAX_VALUE, *(tensor.numel() for tensor in inputs.values())]):
-            raise TooLargeError(f"a {node.op_type} node makes more than {MAX_VALUE:,} values")
-        if len(constants) == len(inputs):
+        if len(constants) == len(inputs) and not node.op_type.startswith("Random"):
             self._constants_left -= size
+        elif size <= self._max_result:
+            self._values += size
         else:
-            self._values_left -= size
-        if min(self._constants_left, self._values_left) < 0:
-            raise TooLargeError("its intermediate results would not fit in memory")
-        self.work += _work(node, [inputs[name] for name in node.input if name], size)
-        if self.work > self._max_work:
+            raise TooLargeError(f"one {node.op_type} node makes more than {self._max_result:,} values")
+        if self._constants_left < 0 or self._values > self._max_values:
+            raise TooLargeError(f"its results would not fit in memory after {node.op_type}")
+        self._work += _work(node, [inputs[name] for name in node.input if name], size)
+        if self._work > self._max_work:
             raise TooLargeError(f"one pass takes more than {self._max_work:,} multiply-adds")
 
     def _result_size(self, node: NodeProto, inputs: Mapping[str, Tensor], constants: Mapping[str, Tensor]) -> int:

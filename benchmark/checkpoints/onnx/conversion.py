@@ -39,7 +39,7 @@ _LARGEST = torch.finfo(torch.float32).max
 class Conversion:
     graph: Graph
     output: str  # the ONNX name of the logits
-    work: int  # multiply-adds a sample
+    cost: int  # of one sample, in multiply-adds
 
 
 class _NodeError(InputError):
@@ -99,7 +99,7 @@ class _Converter:
         graph.tensors.update(
             {name: x.clone(memory_format=torch.contiguous_format) for name, x in graph.tensors.items()}
         )
-        return Conversion(graph, output, self.budget.work // self.batch)
+        return Conversion(graph, output, self.budget.cost // self.batch)
 
     def _graph(self, graph: GraphProto) -> list[_Value]:
         self.values.update({tensor.name: self._constant(_tensor(tensor)) for tensor in graph.initializer})
@@ -174,6 +174,9 @@ class _Converter:
             attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         elif operator in ("Softmax", "LogSoftmax") and self.opset < 13:
             attributes = {"axis": 1, "flatten": 1} | attributes
+        elif operator == "Clip" and all(bound.constant for bound in inputs[1:] if bound):  # faster with numbers
+            attributes |= {key: _fixed(x, operator)[0] for key, x in zip(("min", "max"), inputs[1:], strict=False) if x}
+            inputs = inputs[:1]
         elif operator == "Split":
             attributes["num_outputs"] = len(node.output)
         elif operator.startswith("Random"):
@@ -191,9 +194,9 @@ class _Converter:
     def _emit(
         self, operator: str, inputs: list[_Value | None], attributes: dict[str, Any], outputs: int = 1
     ) -> list[_Value]:
-        names = tuple(value and value.name for value in inputs)
+        names = tuple(value.name if value else None for value in inputs)
         node = Node(operator=operator, inputs=names, outputs=(INPUT,), attributes=attributes)
-        results = apply(node, [value and value.example for value in inputs])[:outputs]
+        results = apply(node, [value.example if value else None for value in inputs])[:outputs]
         if all(value.constant for value in inputs if value):
             return [self._constant(result) for result in results]
         if operator == "Reshape":  # spelled out, so that the batch can be found in it

@@ -2,11 +2,12 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -50,7 +51,7 @@ def export_onnx(model: nn.Module, path: str | PathLike[str], track: str | Track 
 
 def _check_exportable(model: nn.Module) -> None:
     if not isinstance(model, nn.Module):
-        raise InputError(f"export_onnx needs a torch.nn.Module, not a {type(model).__name__}. Build the model first.")
+        raise InputError(f"Exporting needs a torch.nn.Module, not a {type(model).__name__}. Build the model first.")
     for name, module in model.named_modules():
         # By name, so that lcapt's layers are recognised as well as ours.
         if any(base.__name__.lstrip("_").startswith("LCAConv") for base in type(module).__mro__):
@@ -101,7 +102,7 @@ def _export(model: nn.Module, example: Tensor) -> onnx.ModelProto:
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     try:
-        with _quietly():
+        with _quietly(), patch("torchvision.transforms.functional.normalize", _normalize):
             program = torch.onnx.export(
                 model, (example.clone(),), input_names=["pixels"], opset_version=OPSET, dynamo=True, verbose=False
             )
@@ -116,6 +117,12 @@ def _export(model: nn.Module, example: Tensor) -> onnx.ModelProto:
         node.ClearField("metadata_props")  # stack traces, with the author's paths and source lines
     onnx.helper.set_model_props(exported, MARKER)
     return exported
+
+
+def _normalize(tensor: Tensor, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> Tensor:
+    """torchvision's, less its test for a zero std: a branch on a tensor's value, which the exporter refuses."""
+    shift, scale = (torch.as_tensor(values).to(tensor).reshape(-1, 1, 1) for values in (mean, std))
+    return (tensor - shift) / scale
 
 
 @contextmanager

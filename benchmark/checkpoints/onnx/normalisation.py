@@ -12,6 +12,7 @@ from lcabench.benchmark.models.graph import apply
 from lcabench.benchmark.models.graph_description import INPUT
 
 MARKER = {"lcabench.input": "pixels in [0, 1]"}  # the metadata that export_onnx writes
+_MAX_STEPS = 16
 _PREPROCESSING = {"Add", "Div", "Mul", "Reshape", "Sub", "Transpose"}
 
 
@@ -52,7 +53,8 @@ def _own_constants(graph: Graph) -> list[tuple[Tensor, Tensor]]:
     # Two grey levels give the constants, a third shows that the steps are linear, and the marks follow the channels.
     black = torch.zeros(description.batch, *description.shape)
     marks = torch.arange(channels).view(-1, *[1] * (len(description.shape) - 1))
-    probes, name, found = [black, black + 1, black + 2, black + marks], INPUT, []
+    probes, name = [black, black + 1, black + 2, black + marks], INPUT
+    found: list[tuple[Tensor, Tensor]] = []
     for node in description.nodes:
         if name not in node.inputs:
             continue
@@ -62,9 +64,11 @@ def _own_constants(graph: Graph) -> list[tuple[Tensor, Tensor]]:
             break
         probes = [apply(node, [graph.tensors.get(other or "", x) for other in node.inputs])[0] for x in probes]
         name = node.outputs[0]
+        if probes[0].numel() != black.numel():
+            break
         offset, slope = probes[0], probes[1] - probes[0]
         channel = ((probes[3] - offset) / slope).round()
-        if not torch.allclose(probes[2], offset + 2 * slope, atol=1e-3) or len(found) > 16:
+        if not torch.allclose(probes[2], offset + 2 * slope, atol=1e-3) or len(found) > _MAX_STEPS:
             break
         parts = [torch.stack([-offset / slope, 1 / slope])[:, channel == index] for index in range(channels)]
         if not all(part.numel() and torch.allclose(part, part[:, :1]) for part in parts):

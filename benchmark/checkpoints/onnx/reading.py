@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.graph_description import MAX_NODES, MAX_WEIGHTS
@@ -18,10 +18,10 @@ MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_TENSORS = 100_000
 OLDEST_OPSET = 7  # onnxruntime's oldest
 STANDARD_DOMAINS = ("", "ai.onnx")
-# Conversion replaces these with constants or with other operators.
+# These are replaced with constants or with other operators on the way.
 RESOLVED = {
     *("Constant", "ConstantOfShape", "Dropout", "If", "Range", "Shape", "Size"),
-    *("RandomNormalLike", "RandomUniformLike", "Upsample"),
+    *("Bernoulli", "RandomNormalLike", "RandomUniformLike", "Upsample"),
 }
 OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 DAMAGED = "The ONNX file is damaged or incomplete. Copy or export it again."
@@ -45,6 +45,7 @@ def read_model(source: Path, companion: Path | None) -> ModelProto:
     for tensor in tensors:
         _check_and_widen(tensor)
     _declare_float32(model)
+    _spell_out_bernoulli(model)
     return model
 
 
@@ -69,7 +70,7 @@ def _parse(source: Path) -> ModelProto:
     if source.stat().st_size > MAX_FILE_BYTES:
         raise InputError("The ONNX file is larger than 2 GiB, which is the limit. Submit a smaller model.")
     try:
-        return ModelProto.FromString(source.read_bytes())
+        return onnx.load_model_from_string(source.read_bytes())
     except DecodeError:
         raise InputError(DAMAGED) from None
 
@@ -130,7 +131,7 @@ def _read_companion(tensors: list[TensorProto], companion: Path | None) -> None:
     """Move external weights into the model. The location that the graph names is checked, but never opened."""
     entries = [{entry.key: entry.value for entry in tensor.external_data} for tensor in tensors]
     locations = {str(entry.get("location", "")) for entry in entries}
-    one_file = "save it as one file: torch.onnx.export(..., external_data=False), or lcabench.export_onnx."
+    one_file = "save it as one file: torch.onnx.export(..., external_data=False), or lcabench.export_model."
     for location in sorted(locations):
         if (path := PureWindowsPath(location)).anchor or ".." in path.parts:  # reads both kinds of separator
             raise InputError(f"The ONNX graph points at {quoted(location)}, outside its own folder. Please {one_file}")
@@ -144,7 +145,7 @@ def _read_companion(tensors: list[TensorProto], companion: Path | None) -> None:
         )
     try:
         starts = [int(entry.get("offset", 0)) for entry in entries]
-        sizes = [_elements(one) * onnx.helper.tensor_dtype_to_np_dtype(one.data_type).itemsize for one in tensors]
+        sizes = [_elements(one) * helper.tensor_dtype_to_np_dtype(one.data_type).itemsize for one in tensors]
     except (KeyError, ValueError):
         raise InputError(DAMAGED) from None
     end = max(start + size for start, size in zip(starts, sizes, strict=True))
@@ -194,3 +195,15 @@ def _declare_float32(model: ModelProto) -> None:
         for attribute in (attribute for node in graph.node for attribute in node.attribute):
             if attribute.name in ("to", "dtype", "stash_type") and attribute.i in OTHER_FLOATS:
                 attribute.i = TensorProto.FLOAT
+
+
+def _spell_out_bernoulli(model: ModelProto) -> None:
+    """As a comparison with uniform noise, which the check against onnxruntime can hold still."""
+    for graph in _graphs(model.graph):
+        for index in reversed([index for index, node in enumerate(graph.node) if node.op_type == "Bernoulli"]):
+            node = graph.node.pop(index)
+            noise, hit = (f"{list(node.output)}/{step}" for step in ("noise", "hit"))
+            dtype = next((attribute.i for attribute in node.attribute if attribute.name == "dtype"), TensorProto.FLOAT)
+            graph.node.insert(index, NodeProto(op_type="RandomUniformLike", input=node.input, output=[noise]))
+            graph.node.insert(index + 1, NodeProto(op_type="Less", input=[noise, *node.input], output=[hit]))
+            graph.node.insert(index + 2, helper.make_node("Cast", [hit], node.output, to=dtype))

@@ -57,7 +57,7 @@ class Reference:
         self._has_steps = any(node.operator in STEPS for node in conversion.graph.description.nodes)
         self._session = _session(model)
         batch = entrance.batch or FREE_BATCH
-        wanted = max(FEWEST_SAMPLES, min(SAMPLES, WORK // max(1, conversion.work)), 2 * batch)
+        wanted = max(FEWEST_SAMPLES, min(SAMPLES, WORK // max(1, conversion.cost)), 2 * batch)
         self._images = dataset.pixels(np.arange(math.ceil(wanted / batch) * batch) % len(dataset))
         if normalisation:
             self._images /= normalisation.std[0]
@@ -124,7 +124,9 @@ class Reference:
 
 def agree(answers: Array, expected: Array, tolerance: float, *, every: bool) -> bool:
     """Whether every sample, or else most, is within `tolerance` of how much the answers vary between images."""
-    allowed = tolerance * np.abs(expected - expected.mean(axis=0)).max() + 1e-5 * np.abs(expected).max()
+    allowed = (
+        tolerance * np.abs(expected - expected.mean(axis=0, dtype=np.float64)).max() + 1e-5 * np.abs(expected).max()
+    )
     close = np.abs(answers - expected).max(axis=1) <= allowed
     return bool(close.all() if every else close.mean() >= 0.75)
 
@@ -143,6 +145,7 @@ def _session(model: ModelProto) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # the graph as written
     options.intra_op_num_threads = torch.get_num_threads()
+    options.enable_cpu_mem_arena = False  # it never gives memory back
     options.log_severity_level = 4
     try:
         for node in all_nodes(model):

@@ -109,7 +109,8 @@ def top_k(x: Tensor, *, k: int | Ints, axis: int = -1, largest: int = 1, sorted:
 
 @operator("CumSum", "axis")
 def cumulative_sum(x: Tensor, *, axis: Ints, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    total = x.flip(axis).cumsum(axis[0], dtype=x.dtype).flip(axis) if reverse else x.cumsum(axis[0], dtype=x.dtype)
+    (along,) = axis
+    total = x.flip(along).cumsum(along, dtype=x.dtype).flip(along) if reverse else x.cumsum(along, dtype=x.dtype)
     return total - x if exclusive else total
 
 

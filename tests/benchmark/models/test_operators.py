@@ -78,6 +78,7 @@ CASES = [
     case("h = Clip<min=-inf, max=2.0>(s)", 9),
     case("h = Clip(s, , half)"),
     case("h = Clip(s, half, six)"),
+    case("top = ReduceMean<keepdims=0>(x)\n h = Clip(s, , top)"),
     *(case(f"h = {name}(s)", opset) for name in ("Softmax", "LogSoftmax<axis=2>") for opset in (11, 13)),
     *(case(f"h = {name}<axes=[1,-1], keepdims=0>(s)", 11) for name in REDUCTIONS),
     *(case(f"h = {name}(s, axes)", axes=[2]) for name in REDUCTIONS),
@@ -173,4 +174,5 @@ def test_operator_matches_onnxruntime(body, opset, tensors, tmp_path):
 
 def test_every_operator_has_a_case():
     covered = {name for one in CASES for name in re.findall(r"= (\w+)[<(]", one.values[0])}
-    assert {name for name in {*OPERATORS, *RESOLVED} - covered if not name.startswith("Random")} == set()
+    untested = {*OPERATORS, *RESOLVED} - covered
+    assert all(name.startswith(("Random", "Bernoulli")) for name in untested)  # the importer's tests draw from these

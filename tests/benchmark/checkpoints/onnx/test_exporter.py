@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 from torchvision.models import MobileNetV2, VisionTransformer, vgg
+from torchvision.transforms import Normalize
 
 from lcabench.benchmark.checkpoints.onnx.exporter import export_onnx
 from lcabench.benchmark.checkpoints.onnx.importer import find_companion, import_onnx
@@ -20,7 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::F
 
 def small_vgg():
     features = vgg.make_layers([8, "M", 16, "M", 16, 16, "M"], batch_norm=True)
-    return nn.Sequential(features, nn.Flatten(), nn.Linear(256, 32), nn.ReLU(), nn.Dropout(), nn.Linear(32, 10))
+    head = nn.Sequential(nn.Flatten(), nn.Linear(256, 32), nn.ReLU(), nn.Dropout(), nn.Linear(32, 10))
+    return nn.Sequential(Normalize(CIFAR10.mean, CIFAR10.std), features, head)
 
 
 def small_mobilenet():

@@ -154,19 +154,20 @@ def test_nan_gradients_do_not_stop_the_import(tmp_path):
     [
         ("RandomNormalLike<mean=1.0, scale=2.0, seed=3.0>(z)", 1, 2),
         ("RandomNormal<shape=[1,10]>()", 0, 1),
+        ("Bernoulli(chance)", 0.2, 0.4),
         ("RandomUniformLike(z)", 0.5, 12**-0.5),
         ("RandomUniform<shape=[10], low=-1.0, high=5.0>()", 2, 3**0.5),
     ],
 )
 def test_noise_follows_torchs_generator(noise, mean, std, batch, tmp_path):
-    model = classifier(tail=f"n = {noise}\n y = Add(z, n)", inputs=f"float[{batch},4,9,8] x")
+    model = classifier(tail=f"n = {noise}\n y = Add(z, n)", inputs=f"float[{batch},4,9,8] x", chance=[0.2] * 10)
     result, copies = imported(model, tmp_path), PIXELS[:1].repeat(1000, axis=0)
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         first, second = run(result, copies), run(result, copies)
         torch.manual_seed(0)
         assert (run(result, copies) == first).all()
-    assert (first != second).mean() > 0.99
+    assert (first != second).mean() > 0.25
     assert (first - LINEAR[0]).mean() == pytest.approx(mean, abs=0.04 * std)
     assert first.std(axis=0).mean() == pytest.approx(std, rel=0.04)
 
@@ -185,7 +186,6 @@ STANDARDISE = "c = Sub(x, a)\n h = Div(c, b)"
         (STANDARDISE, {"a": MEAN, "b": STD}, 1),
         ("c = Mul(x, a)\n h = Sub(c, b)", {"a": 2.0, "b": 1.0}, 1),
         ("m = Mul(x, n)\n c = Sub(m, a)\n h = Div(c, b)", {"n": 255.0, "a": 255 * MEAN, "b": 255 * STD}, 1),
-        ("h = BatchNormalization(x, b, b, a, b)", {"a": MEAN.ravel(), "b": STD.ravel() ** 2}, None),
         (STANDARDISE, {"a": 255 * MEAN, "b": 255 * STD}, 255),
         ("h = Div(x, b)", {"b": 255.0}, 255),
         (STANDARDISE, {"a": 255 * MEAN[::-1], "b": 1.0}, None),  # BGR

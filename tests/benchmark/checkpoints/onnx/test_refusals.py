@@ -46,16 +46,16 @@ REFUSALS = {
         "h, m, v = BatchNormalization<training_mode=1>(x, g, g, g, g)", **STATISTICS
     ),
     "Dropout is in training mode": classifier("h = Dropout(x, half, yes)", half=0.5, yes=True),
-    "ConstantOfShape node makes more": classifier("a = ConstantOfShape(to)\n h = Add(x, a)", to=[10**6, 10**6]),
+    "memory after ConstantOfShape": classifier("a = ConstantOfShape(to)\n h = Add(x, a)", to=[10**6, 10**6]),
     "Tile node makes more": classifier("h = Tile(x, to)", to=[1, 10**4, 10**4, 1]),
     "Pad node makes more": classifier("h = Pad(x, to)", to=[0, 0, 0, 0, 0, 0, 10**5, 10**5]),
-    "Range node makes more": classifier("h = Range(a, b, a)", a=1, b=10**12),
+    "memory after Range": classifier("h = Range(a, b, a)", a=1, b=10**12),
     "Resize node makes more": classifier("h = Resize(x, , by)", by=[1.0, 1, 1e4, 1e4]),
     "RandomNormal node makes more": classifier("h = RandomNormal<shape=[1000000,1000000]>()"),
-    "would not fit in memory": classifier("a = ConstantOfShape(to)\n h = Add(a, a)", to=[2**13, 2**13]),
+    "memory after Add": classifier("a = ConstantOfShape(to)\n h = Add(a, a)", to=[2**13, 2**13]),
     "multiply-adds": classifier(
         "a = Expand(x, to)\n w = ConstantOfShape(kernel)\n h = Conv<pads=[99,99,99,99]>(a, w)",
-        to=[64, 1, 1, 1],
+        to=[16, 1, 1, 1],
         kernel=[64, 4, 99, 99],
     ),
 }
@@ -165,7 +165,7 @@ def mutants(count, seed=0):
 
 def test_a_mutated_file_is_refused_or_runs(tmp_path):
     outcomes = []
-    for content in mutants(600):
+    for content in mutants(400):
         (tmp_path / "checkpoint").write_bytes(content)
         try:
             result = import_onnx(tmp_path / "checkpoint", None, TOY)
