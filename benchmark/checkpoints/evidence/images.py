@@ -51,15 +51,21 @@ def view(dataset: Dataset, augmentation: Augmentation) -> View:
     return View(dataset, augmentation)
 
 
+def shifted(maps: Tensor) -> Tensor:
+    """Padded with zeros by an eighth of the side, and cropped. Any few rows have a fair mix of offsets."""
+    side, margin = maps.shape[-1], maps.shape[-1] // 8
+    rows = torch.arange(len(maps))
+    top, left = (
+        ((0.5 + rows * step) % 1 * (2 * margin + 1)).long() for step in (0.7548777, 0.5698403)
+    )  # Roberts' sequence
+    return F.pad(maps, (margin,) * 4).unfold(2, side, 1).unfold(3, side, 1)[rows, :, top, left]
+
+
 def _augment(planes: Tensor, augmentation: Augmentation) -> Tensor:
     side, random = planes.shape[-1], torch.Generator().manual_seed(0)
     if augmentation.crop:
-        margin = side // 8
-        padded = F.pad(planes, (margin,) * 4)
-        padded[:, -1].clamp_(min=float(augmentation.black))
-        top, left = torch.randint(2 * margin + 1, (2, len(planes)), generator=random)
-        crops = padded.unfold(2, side, 1).unfold(3, side, 1)
-        planes = crops[torch.arange(len(planes)), :, top, left]
+        planes = shifted(planes)
+        planes[:, -1].clamp_(min=float(augmentation.black))
         planes[::2] = planes[::2].flip(3)
     if augmentation.zoom:
         planes = F.interpolate(planes[..., 1:-1, 1:-1], side, mode="bilinear")

@@ -41,7 +41,7 @@ class Findings:
 
 
 class Inference:
-    """The search treats declared values like any other, so that a wrong one cannot bend the rest. They win afterwards."""
+    """The search may leave a declared value, so that a wrong one cannot bend the rest. It wins afterwards."""
 
     def __init__(self, model: Stored, dataset: Dataset, settings: Mapping[str, str], device: torch.device) -> None:
         self.model, self.dataset, self.settings, self.device = model, dataset, settings, device
@@ -53,10 +53,11 @@ class Inference:
         fit = None if self.declared.frontend else self._constants()
         if is_blank(self.model.weights):
             return self._without_evidence()
-        views = [view(self.dataset, augmentation) for augmentation in (CROP, PLAIN)]
-        start = Guess(apply(self.declared, fit.constants.settings), fit.view) if fit else Guess(self.declared, views[0])
+        plain = view(self.dataset, PLAIN)
+        feeds = [] if fit else [(view(self.dataset, CROP), False), (plain, False), (plain, True)]
+        start = Guess(apply(self.declared, fit.constants.settings), fit.view) if fit else Guess(self.declared, plain)
         probe = Probe(self.model.weights, start, self.device)
-        verdicts = Search(probe, self.model.description, [] if fit else views).run()
+        verdicts = Search(probe, self.model.description, feeds).run()
         if mismatch := _mismatch(probe.misfits()):
             return self._unexplained(mismatch, met_these_images=fit is not None)
         self._record(probe.guess.description, verdicts)
@@ -116,6 +117,8 @@ class Inference:
                     if value != declared and not verdict.doubts:
                         warning = f"The batch-norm statistics suggest {name}={value}, not {declared} as declared."
                         self.findings.warnings.append(warning)
+                elif key == "lca.iterations":  # only its ratio to tau shows, so it can raise a doubt but settle nothing
+                    questions += ["lca.iterations and lca.tau"] if verdict.doubts or value != declared else []
                 elif verdict.doubts:
                     questions.append(f"{name} (perhaps {value})" if key == "mean" else _choice(name, value, verdict))
                 elif verdict.proven or value != declared:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lcabench.benchmark.checkpoints.evidence.fingerprint import recorded
-from lcabench.benchmark.checkpoints.evidence.images import View
+from lcabench.benchmark.checkpoints.evidence.images import View, shifted
 from lcabench.benchmark.checkpoints.evidence.trace import Candidate, Trace
 from lcabench.benchmark.checkpoints.networks import Weights
 from lcabench.benchmark.errors import InputError
@@ -19,18 +19,19 @@ WORK = 5e9  # multiplications in the longest pass; a count, not a time, so that 
 FEW, SOME, MANY = 16, 32, 128  # images
 FEW_CODES = 8  # LCA costs more than most backbones
 WINDOW = 7  # batch-norms that judge a setting, from the unit where it first acts
-FRONTEND_WINDOW = 2
+FRONTEND_WINDOW = 1  # later ones see little of the frontend
 
 
 @dataclass(frozen=True)
 class Guess:
     description: Description
     view: View
+    shifts_code: bool = False  # LCA is slow, so people encode each image once and crop the codes instead
 
     @property
     def inlet(self) -> object:
         """All that decides what enters the backbone."""
-        return self.description.mean, self.description.std, self.description.frontend, self.view
+        return self.description.mean, self.description.std, self.description.frontend, self.view, self.shifts_code
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Lead:
         return replace(self, ratio=1 / self.ratio, z=-self.z)
 
     def at_least(self, ratio: float) -> bool:
-        return self.ratio >= ratio and self.z >= 3
+        return self.ratio >= ratio and self.z >= (2 if self.ratio >= 1.3 else 3)
 
 
 IMPOSSIBLE = Lead(math.inf, math.inf)
@@ -91,7 +92,7 @@ class Probe:
                 return Lead(1, 0)
             ours = own.residuals(other.departure, window)
             lead = Lead.of(torch.cat([*ours.values()]).abs(), torch.cat([*theirs.values()]).abs())
-            if lead.at_least(1.3) or (-lead).at_least(1.5):
+            if abs(lead.z) >= 3 and not 1 / 1.5 < lead.ratio < 1.3:
                 break
         return lead
 
@@ -115,6 +116,8 @@ class Probe:
 
     @torch.no_grad()
     def _batch(self, guess: Guess, count: int) -> Tensor:
+        if guess.shifts_code and (guess.inlet, count) not in self._batches:
+            self._batches[guess.inlet, count] = shifted(self._batch(replace(guess, shifts_code=False), count))
         if (guess.inlet, count) not in self._batches:
             description = guess.description
             known = [self._batch(guess, self.few)] if count > self.few else []

@@ -14,7 +14,8 @@ ORDER = (
     *("lca.padding", "stem.pool", "stem.stride", "activation", "concatenation", "shortcut.input", "shortcut.padding"),
     *("strides", "stride_at", "shortcut", "padding", "norm.eps", "head.pool"),
 )
-LAMBDAS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1.0, 1.25, 1.5, 2.0)
+LAMBDAS = (0.1, 0.25, 0.5, 1.0)  # those of the paper and of lcapt
+RARE_LAMBDAS = (0.01, 0.05, 0.15, 0.2, 0.3, 0.4, 0.6, 0.75, 1.25, 1.5, 2.0)
 NUMBERS = {"lca.stride": (1, 2, 4), "lca.iterations": (200, 600, 1000), "stem.stride": (1, 2), "norm.eps": (1e-5, 1e-3)}
 # Values so common that the evidence must rule them out. Any other is taken only on strong evidence.
 COMMON = {
@@ -31,23 +32,31 @@ class Rival:
     value: str
     settings: dict[str, str]
     common: bool
+    twin: bool = False  # nearer to the current value than training's own drift, so it need not be ruled out
 
 
 def rivals(description: Description, key: str) -> Iterator[Rival]:
     if key == "mean":
         yield from _constants(description)
-        return
-    common = _common(description, key)
-    for value in _values(description, key):
-        if value != value_of(description, key):
-            yield Rival(value, {key: value}, key == "lca.lambda" or value in common)
+    elif key == "lca.lambda" and description.frontend:
+        yield from _lambdas(description.frontend.lambda_)
+    else:
+        own, common = value_of(description, key), _common(description, key)
+        for value in _values(description, key):
+            if value != own:
+                yield Rival(value, {key: value}, value in common, twin={own, value} == {"relu", "leaky_relu"})
+
+
+def _lambdas(own: float) -> Iterator[Rival]:
+    """The nearest on either side."""
+    for values in (LAMBDAS, RARE_LAMBDAS):
+        for value in [x for x in values if x < own][-1:] + [x for x in values if x > own][:1]:
+            common = value in LAMBDAS
+            yield Rival(spell(value), {"lca.lambda": spell(value)}, common, twin=own in LAMBDAS and not common)
 
 
 def _values(description: Description, key: str) -> list[str]:
-    net, lca = description.backbone, description.frontend
-    if key == "lca.lambda" and lca:
-        below, above = [x for x in LAMBDAS if x < lca.lambda_], [x for x in LAMBDAS if x > lca.lambda_]
-        return [spell(value) for value in below[-1:] + above[:1]]
+    net = description.backbone
     if key == "strides" and isinstance(net, ResNet):
         strides = net.strides
         return [

@@ -13,7 +13,6 @@ ROUNDS = 4
 MOVES = 10  # of one setting in one round
 # Ratios of misfit. A slight lead confirms the usual value; only a strong one replaces it with a rare value.
 SLIGHT, NOTABLE, STRONG = 1.05, 1.12, 1.25
-TWINS = {"relu", "leaky_relu"}  # a slope of 0.01 moves the statistics less than training's own drift does
 
 
 @dataclass
@@ -25,15 +24,18 @@ class Verdict:
 class Search:
     """Coordinate descent, from the probe's guess."""
 
-    def __init__(self, probe: Probe, usual: Description, views: Sequence[View]) -> None:
-        self.probe, self.usual, self.views = probe, usual, views
+    def __init__(self, probe: Probe, usual: Description, feeds: Sequence[tuple[View, bool]]) -> None:
+        """`feeds` are the ways in which training may have fed the network, as a guess's `view` and `shifts_code`."""
+        self.probe, self.usual, self.feeds = probe, usual, feeds
         self.keys = [key for key in ORDER if key in applicable(usual)]
         self._leads: dict[Guess, Lead] = {}
 
     def run(self) -> dict[str, Verdict]:
         for _ in range(ROUNDS):
             start = self.probe.guess
-            self._move_to_first([replace(start, view=view) for view in self.views if view is not start.view])
+            feeds = [Guess(start.description, *feed) for feed in self.feeds]
+            if feeds and self._lead(best := min(feeds, key=lambda guess: self._lead(guess).ratio)).ratio < 1 / SLIGHT:
+                self._adopt(best)
             for key in self.keys:
                 for _ in range(MOVES):
                     if not self._improve(key):
@@ -44,13 +46,10 @@ class Search:
             self._retreat(key)
         return {key: self._verdict(key) for key in self.keys}
 
-    def _move_to_first(self, guesses: list[Guess]) -> None:
-        if better := next((guess for guess in guesses if (-self._lead(guess)).at_least(SLIGHT)), None):
-            self._adopt(better)
-
     def _improve(self, key: str) -> bool:
         def wins(rival: Rival) -> bool:
-            return (-self._contest(key, rival)).at_least(STRONG if self._twins(key, rival) else SLIGHT)
+            faint = rival.twin or key == "norm.eps"  # stale statistics often lean their way
+            return (-self._contest(key, rival)).at_least(STRONG if faint else SLIGHT)
 
         winners = list(filter(wins, rivals(self.probe.guess.description, key)))
         if winners:
@@ -70,7 +69,7 @@ class Search:
         verdict, usual = Verdict(proven=bool(others)), self._is_usual(key)
         for rival in others:
             lead = self._contest(key, rival)
-            if lead.at_least(SLIGHT if usual else NOTABLE) or self._twins(key, rival):
+            if lead.at_least(SLIGHT if usual else NOTABLE) or rival.twin:
                 continue
             threatens = rival.common or not usual or (-lead).at_least(NOTABLE)
             if threatens and self._by_labels(rival).at_least(NOTABLE):
@@ -99,6 +98,3 @@ class Search:
 
     def _is_usual(self, key: str) -> bool:
         return value_of(self.probe.guess.description, key) == value_of(self.usual, key)
-
-    def _twins(self, key: str, rival: Rival) -> bool:
-        return {rival.value, value_of(self.probe.guess.description, key)} == TWINS

@@ -206,7 +206,7 @@ def augmented(pixels):
 
 
 def train(net, dataset, constants, steps, batch=64, augment=True, radius=0.0, settle=0):
-    """One-cycle SGD, against three steps of PGD if there is a radius. `settle` more batches move only the statistics."""
+    """One-cycle SGD, against PGD if there is a radius. `settle` more batches move only the statistics."""
     optimiser = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.1, total_steps=max(steps, 4))
     for step in range(steps + settle):
