@@ -64,13 +64,23 @@ class Plan(BaseModel, frozen=True):
 
     @property
     def work(self) -> int:
-        """A typical cost, in forward passes."""
-        return self.samples * len(self.seeds) * sum(family.passes for family in self.families)
+        """A typical cost for each seed, in forward passes."""
+        return self.samples * sum(family.passes for family in self.families)
+
+    @property
+    def indices(self) -> NDArray[np.int64]:
+        """The samples' places in the test set, as (seed, position)."""
+        return np.stack([_sample_order(seed, self.test_size)[: self.samples] for seed in self.seeds])
 
     @property
     def protocol_hash(self) -> str:
         """Results share a ranking only when this is equal."""
         return _hash(self.hashes)
+
+
+def current_hashes(tracks: Iterable[Track]) -> list[str]:
+    """The hash of every family on these tracks, under the data that this machine holds."""
+    return [family_hash(family, track) for track in tracks for family in families_of(track)]
 
 
 def family_hash(family: Family, track: Track, paper_exact: bool = False) -> str:
@@ -80,7 +90,7 @@ def family_hash(family: Family, track: Track, paper_exact: bool = False) -> str:
 
 
 @lru_cache(maxsize=32)
-def sample_order(seed: int, test_size: int) -> NDArray[np.int64]:
+def _sample_order(seed: int, test_size: int) -> NDArray[np.int64]:
     return np.random.RandomState(seed).permutation(test_size)
 
 

@@ -143,3 +143,15 @@ def get_profile(name: str) -> str:
     if (profile := name.strip().lower()) not in PROFILES:
         raise InputError(f"There is no profile {name!r}. Choose from {', '.join(PROFILES)}.")
     return profile
+
+
+def score_title(name: str, cifar10c_source: str | None = None) -> str:
+    """The heading for a family's score, or the overall one."""
+    title = FAMILIES[name].title if name in FAMILIES else name.capitalize()
+    return f"{title} (regenerated)" if name == CIFAR10C.name and cifar10c_source == "regenerated" else title
+
+
+def cell_title(cell: Cell) -> str:
+    family = FAMILIES[cell.family]
+    condition = next((each for each in family.conditions if each.name == cell.condition), None)
+    return f"{condition.title}, {condition.parameter} {condition.label(cell.severity)}" if condition else family.title

@@ -1,21 +1,17 @@
-"""The result document, and how per-sample outcomes become its rows and scores."""
+"""The result document."""
 
-from collections.abc import Iterable
+import platform
 from enum import StrEnum
+from importlib.metadata import version
+from typing import Annotated
 
-import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat
 
-from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.plan import Plan, sample_order
-from lcabench.benchmark.protocol import FAMILIES, families_of
-from lcabench.benchmark.shards import STANDING, Outcomes, Shard
-from lcabench.benchmark.statistics import Estimate, estimate
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.statistics import Estimate
 
-_CELL_ORDER = {
-    cell[:3]: index for index, cell in enumerate(cell for family in FAMILIES.values() for cell in family.cells)
-}
+Base64Text = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
 
 
 class Status(StrEnum):
@@ -41,14 +37,13 @@ class Row(BaseModel):
     correct: int
     total: int
 
-    def position(self) -> tuple[int, int]:
-        """Sorts rows into the protocol's order."""
-        return _CELL_ORDER[self.family, self.condition, self.severity], self.seed
 
-
-class Scores(BaseModel):
-    overall: Estimate | None = Field(None, description="The mean of every family but clean; null if one is missing.")
+class Summary(BaseModel):
+    overall: Estimate | None = Field(None, description="The mean of the scored families; null if one is missing.")
     families: dict[str, Estimate] = {}
+
+
+class Scores(Summary):
     curves: dict[str, dict[str, list[Estimate]]] = Field({}, description="By family and condition, mildest first.")
 
 
@@ -60,12 +55,24 @@ class OwnModel(BaseModel):
     std: None = None
 
 
+class Portrait(BaseModel):
+    """A look inside an LCA layer. The pictures are PNG files in base64."""
+
+    sparsity: float = Field(description="The share of code units that are zero, on clean test images.")
+    reconstruction_error: float = Field(description="The residual's norm as a share of the input's.")
+    dictionary: Base64Text
+    inputs: Base64Text
+    reconstructions: Base64Text
+
+
 class Inspection(BaseModel):
     """What reading a checkpoint and running it on a few samples reveal."""
 
     card: ModelCard
     randomised: bool
     seconds_per_pass: PositiveFloat
+    software: dict[str, str]
+    portrait: Portrait | None
 
 
 class Result(BaseModel):
@@ -78,49 +85,16 @@ class Result(BaseModel):
     plan: Plan | None
     results: list[Row]
     scores: Scores
+    outcomes: dict[str, str] = Field(
+        description="For each complete family, base64 of one bit for each (seed, position, cell): 1 if the sample stood."
+    )
     warnings: list[str]
     devices: list[str]
+    software: dict[str, str] = Field(description="The versions that ran the model.")
 
 
-class Measurements:
-    """The outcomes that an evaluation has so far."""
-
-    def __init__(self, plan: Plan, shards: Iterable[tuple[Shard, Outcomes]]) -> None:
-        self.plan = plan
-        # By family, (seed, position, cell): 1 if the sample stood, 0 if not, NaN if it is not measured yet.
-        self._standing = {
-            family.name: np.full((len(plan.seeds), plan.samples, len(family.cells)), np.nan) for family in plan.families
-        }
-        for shard, outcomes in shards:
-            self._standing[shard.family][plan.seeds.index(shard.seed), shard.start : shard.stop] = outcomes == STANDING
-
-    def rows(self) -> list[Row]:
-        rows = []
-        for family in self.plan.families:
-            standing = self._standing[family.name]
-            correct, total = (standing == 1).sum(axis=1), (standing >= 0).sum(axis=1)
-            rows += [
-                Row(**cell._asdict(), seed=seed, correct=correct[line, column], total=total[line, column])
-                for column, cell in enumerate(family.cells)
-                for line, seed in enumerate(self.plan.seeds)
-                if total[line, column]
-            ]
-        return rows
-
-    def scores(self) -> Scores:
-        plan, scores = self.plan, Scores()
-        images = np.stack([sample_order(seed, plan.test_size)[: plan.samples] for seed in plan.seeds])
-        by_sample = {name: standing.mean(axis=2) for name, standing in self._standing.items()}
-        for family in plan.families:
-            if score := estimate(by_sample[family.name], images, plan.seeds):
-                scores.families[family.name] = score
-            for column, cell in enumerate(family.cells):
-                if point := estimate(self._standing[family.name][:, :, column], images, plan.seeds):
-                    scores.curves.setdefault(family.name, {}).setdefault(cell.condition, []).append(point)
-        scored = [family.name for family in families_of(get_track(plan.track)) if family.scored]
-        if all(name in by_sample for name in scored):
-            scores.overall = estimate(np.mean([by_sample[name] for name in scored], axis=0), images, plan.seeds)
-        return scores
+def software() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in ("lcabench", "torch", "numpy")}}
 
 
 def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,108 +10,143 @@ from torch import Tensor
 
 from lcabench.benchmark.attacks.bandits import bandits
 from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
-from lcabench.benchmark.attacks.norms import LINF, NORMS, Norm
+from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.attacks.proposal import Proposal
 from lcabench.benchmark.corruptions.paper import corrupt
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.draws import draw_key
-from lcabench.benchmark.protocol import BANDITS_SETTINGS, FAMILIES, Cell
-from lcabench.benchmark.shards import STANDING, Outcomes, Shard
-from lcabench.benchmark.subject import Batch, Subject
+from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit, pack_pixels
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.protocol import BANDITS_SETTINGS, CLEAN, FAMILIES, Cell
+from lcabench.benchmark.shards import STANDING, Measured, Shard
+from lcabench.benchmark.subject import Batch, Subject, is_correct
 
 BUDGET_SLACK = 1e-4  # relative: float32 cannot hold a pixel plus the smallest radius more exactly
 
 
-def run_shard(subject: Subject, dataset: Dataset, shard: Shard, paper_exact: bool = False) -> Outcomes:
-    run = _ShardRun(subject, dataset, shard, paper_exact)
-    measure = {
-        "clean": run.clean,
-        "corruption": run.corruption,
-        "cifar10c": run.cifar10c,
-        "pgd": run.pgd,
-        "bandits": run.bandits,
-    }[shard.family]
+class ShardResult(NamedTuple):
+    measured: Measured
+    exhibits: list[Exhibit]
+
+
+def run_shard(subject: Subject, dataset: Dataset, plan: Plan, shard: Shard) -> ShardResult:
     # By default, GPUs round convolutions to TF32, and verdicts must be float32.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return torch.stack(measure(), dim=1).cpu().numpy().astype(np.int16)
-
-
-def judge(subject: Subject, batch: Batch, proposal: Proposal, norm: Norm, epsilon: Tensor | float) -> Tensor:
-    """Each sample's outcome, from a pass of our own: a faulty attack cannot claim success."""
-    pixels = proposal.pixels
-    within_budget = norm.length(pixels - batch.pixels).flatten() <= epsilon * (1 + BUDGET_SLACK)
-    if not (within_budget.all() and (pixels >= 0).all() and (pixels <= 1).all()):
-        raise RuntimeError("An attack proposed an image outside its budget or the pixel range.")
-    return torch.where(subject.correct(batch.at(pixels)), STANDING, proposal.effort)
+        run = _ShardRun(subject, dataset, plan, shard)
+        measure = {
+            "clean": run.clean,
+            "corruption": run.corruption,
+            "cifar10c": run.cifar10c,
+            "pgd": run.pgd,
+            "bandits": run.bandits,
+        }[shard.family]
+        table = torch.stack([run.labels, *measure()], dim=1).unflatten(0, (len(plan.seeds), -1))
+    columns = table.cpu().numpy().astype(np.int16)
+    return ShardResult(Measured(shard, columns[..., 0], columns[..., 1:]), run.exhibits)
 
 
 class _ShardRun:
-    """Each family's method returns one column of outcomes for each of its cells."""
+    """Each family's method returns one column of outcomes for each of its cells, with every seed's samples in it."""
 
-    def __init__(self, subject: Subject, dataset: Dataset, shard: Shard, paper_exact: bool) -> None:
-        self.subject, self.dataset, self.seed, self.paper_exact = subject, dataset, shard.seed, paper_exact
+    def __init__(self, subject: Subject, dataset: Dataset, plan: Plan, shard: Shard) -> None:
+        self.subject, self.dataset, self.shard, self.paper_exact = subject, dataset, shard, plan.paper_exact
         self.cells = FAMILIES[shard.family].cells
-        self.indices = shard.indices(len(dataset))
+        self.indices = plan.indices[:, shard.positions].ravel()
+        self.seeds = np.repeat(plan.seeds, len(shard))
         self.pixels = torch.from_numpy(dataset.pixels(self.indices)).to(subject.device)
         self.labels = torch.from_numpy(dataset.labels[self.indices]).to(subject.device)
-        self.loss = cross_entropy if paper_exact else log_odds_of_error
+        self.loss = cross_entropy if plan.paper_exact else log_odds_of_error
+        self.exhibits: list[Exhibit] = []
 
     def clean(self) -> list[Tensor]:
-        return [self._unattacked]
+        return [self._classify(self.cells[0], self._batch(self.cells[0]))]
 
     def corruption(self) -> list[Tensor]:
         columns = []
         for cell in self.cells:
             batch = self._batch(cell)
             pixels = corrupt(cell.condition, batch.pixels, cell.value, batch.keys.tolist(), self.dataset.track.mean)
-            columns.append(self._classify(batch.at(pixels)))
+            columns.append(self._classify(cell, batch.at(pixels)))
         return columns
 
     def cifar10c(self) -> list[Tensor]:
         variants = torch.from_numpy(cifar10c.load(self.dataset, self.indices)).to(self.subject.device).flatten(1, 2)
-        return [self._classify(self._batch(cell).at(variants[:, column] / 255)) for column, cell in enumerate(self.cells)]
+        pairs = zip(self.cells, variants.unbind(1), strict=True)
+        return [self._classify(cell, self._batch(cell).at(images / 255)) for cell, images in pairs]
 
     def pgd(self) -> list[Tensor]:
         # A randomised model would be broken by luck at one of 64 iterates, so only its last one is judged.
-        any_iterate = not (self.subject.randomised or self.paper_exact)
+        ladder = not (self.subject.randomised or self.paper_exact)
         columns: list[Tensor] = []
         for cell in self.cells:
-            if not any_iterate:
-                outcomes = torch.full_like(self.labels, STANDING)
-            else:  # radii run upward, and a broken sample stays broken
-                outcomes = (columns[-1] if cell.severity > 1 else self._unattacked).clone()
-            targets = outcomes == STANDING
-            if batch := self._batch(cell)[targets]:
-                norm = NORMS[cell.condition]
-                proposal = pgd(self.subject, batch, norm, cell.value, self.loss, stop_early=any_iterate)
-                outcomes[targets] = judge(self.subject, batch, proposal, norm, cell.value)
+            # On a ladder the radii run upward, and a broken sample stays broken.
+            before = columns[-1] if ladder and cell.severity > 1 else self._starting_outcomes(ladder)
+            rows = (before == STANDING).nonzero().squeeze(1)
+            outcomes = before.clone()
+            if batch := self._batch(cell)[rows]:
+                proposal = pgd(self.subject, batch, NORMS[cell.condition], cell.value, self.loss, stop_early=ladder)
+                outcomes[rows] = self._judge(cell, rows, proposal)
             columns.append(outcomes)
         return columns
 
     def bandits(self) -> list[Tensor]:
-        # Each radius is a run of its own, but they share one batch so that it stays full as samples fall.
         any_iterate = not self.subject.randomised
-        radii = len(self.cells)
-        outcomes = (self._unattacked if any_iterate else torch.full_like(self.labels, STANDING)).repeat(radii)
-        keys = torch.cat([self._batch(cell).keys for cell in self.cells])
-        targets = outcomes == STANDING
-        if batch := Batch(torch.cat([self.pixels] * radii), self.labels.repeat(radii), keys)[targets]:
-            epsilon = self.pixels.new_tensor([cell.value for cell in self.cells]).repeat_interleave(len(self.labels))
-            # The original's loop leaves before the step that would reach its limit.
-            settings = replace(BANDITS_SETTINGS, queries=BANDITS_SETTINGS.queries - 2 * self.paper_exact)
-            proposal = bandits(self.subject, batch, epsilon[targets], self.loss, stop_early=any_iterate, settings=settings)
-            outcomes[targets] = judge(self.subject, batch, proposal, LINF, epsilon[targets])
-        return list(outcomes.chunk(radii))
+        before = self._starting_outcomes(any_iterate)
+        rows = (before == STANDING).nonzero().squeeze(1)
+        if not len(rows):
+            return [before] * len(self.cells)
+        # Each radius is a run of its own, but they share one batch so that it stays full as samples fall.
+        batch = Batch.join([self._batch(cell)[rows] for cell in self.cells])
+        epsilon = self.pixels.new_tensor([cell.value for cell in self.cells]).repeat_interleave(len(rows))
+        # The original's loop leaves before the step that would reach its limit.
+        settings = replace(BANDITS_SETTINGS, queries=BANDITS_SETTINGS.queries - 2 * self.paper_exact)
+        found = bandits(self.subject, batch, epsilon, self.loss, stop_early=any_iterate, settings=settings)
+        proposals = map(Proposal, found.pixels.split(len(rows)), found.effort.split(len(rows)))
+        pairs = zip(self.cells, proposals, strict=True)
+        return [before.index_put((rows,), self._judge(cell, rows, proposal)) for cell, proposal in pairs]
+
+    def _starting_outcomes(self, clean_errors_count: bool) -> Tensor:
+        return self._clean_outcomes if clean_errors_count else torch.full_like(self.labels, STANDING)
 
     @cached_property
-    def _unattacked(self) -> Tensor:
-        return self._classify(self._batch(FAMILIES["clean"].cells[0]))
+    def _clean_outcomes(self) -> Tensor:
+        return torch.where(self.subject.correct(self._batch(CLEAN.cells[0])), STANDING, 0)
 
     def _batch(self, cell: Cell) -> Batch:
-        keys = [draw_key(self.seed, index, cell.family, cell.condition, cell.severity) for index in self.indices.tolist()]
-        return Batch(self.pixels, self.labels, torch.tensor(keys, device=self.subject.device))
+        samples = zip(self.seeds.tolist(), self.indices.tolist(), strict=True)
+        keys = [draw_key(seed, index, cell.family, cell.condition, cell.severity) for seed, index in samples]
+        return Batch(self.pixels, self.labels, torch.tensor(keys))
 
-    def _classify(self, batch: Batch) -> Tensor:
-        return torch.where(self.subject.correct(batch), STANDING, 0)
+    def _classify(self, cell: Cell, batch: Batch) -> Tensor:
+        logits = self.subject.logits(batch)
+        if self.shard.start == 0:
+            self._keep(cell, self.indices[0], batch[:1], logits[0])
+        return torch.where(is_correct(logits, batch.labels), STANDING, 0)
+
+    def _judge(self, cell: Cell, rows: Tensor, proposal: Proposal) -> Tensor:
+        """The outcomes of these rows, from a pass of our own: a faulty attack cannot claim success."""
+        batch = self._batch(cell)[rows].at(proposal.pixels)
+        length = NORMS[cell.condition].length(batch.pixels - self.pixels[rows])
+        if not ((length <= cell.value * (1 + BUDGET_SLACK)).all() and batch.pixels.clamp(0, 1).equal(batch.pixels)):
+            raise RuntimeError("An attack proposed an image outside its budget or the pixel range.")
+        logits = self.subject.logits(batch)
+        standing = is_correct(logits, batch.labels)
+        attacked = ~standing & (self._clean_outcomes[rows] == STANDING)
+        for row in attacked.nonzero().flatten()[:PER_ATTACK_CELL].tolist():
+            self._keep(cell, self.indices[int(rows[row])], batch[row : row + 1], logits[row])
+        return torch.where(standing, STANDING, proposal.effort)
+
+    def _keep(self, cell: Cell, index: np.int64, sample: Batch, logits: Tensor) -> None:
+        exhibit = Exhibit(
+            family=cell.family,
+            condition=cell.condition,
+            severity=cell.severity,
+            sample=int(index),
+            label=int(sample.labels),
+            answer=int(logits.argmax()),
+            noise_seed=int(sample.keys),
+            packed=pack_pixels(sample.pixels.cpu().numpy()),
+        )
+        self.exhibits.append(exhibit)

@@ -1,4 +1,4 @@
-"""Accuracies with 95% intervals."""
+"""Accuracies and paired differences, with intervals whose independent units are distinct images."""
 
 from collections.abc import Sequence
 from math import sqrt
@@ -20,6 +20,18 @@ class Estimate(BaseModel):
     seeds: dict[int, float] = Field(description="The accuracy under each seed.")
 
 
+class Difference(BaseModel):
+    """One model's accuracy minus another's on the same samples, with its interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def significant(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
 def estimate(scores: NDArray[np.float64], units: NDArray[np.int64], seeds: Sequence[int]) -> Estimate | None:
     """The mean of `scores`, which has a row for each seed and NaN where nothing is measured yet.
 
@@ -32,6 +44,23 @@ def estimate(scores: NDArray[np.float64], units: NDArray[np.int64], seeds: Seque
     low, high = wilson(accuracy, effective_size(scores[measured], units[measured]))
     by_seed = {seed: float(row[seen].mean()) for seed, row, seen in zip(seeds, scores, measured, strict=True) if seen.any()}
     return Estimate(accuracy=accuracy, low=low, high=high, seeds=by_seed)
+
+
+def paired(differences: NDArray[np.float64], units: NDArray[np.int64], tail: float = 0.025) -> Difference:
+    """The mean of per-sample differences. The truth lies beyond each end of the interval with chance `tail`."""
+    mean, images = float(differences.mean()), np.count_nonzero(np.bincount(units.ravel()))
+    if images < 2:
+        return Difference(mean=mean, low=-1, high=1)
+    # One imaginary image on which the models wholly disagree keeps a small sample from claiming certainty.
+    squares = np.square(np.bincount(units.ravel(), weights=differences.ravel() - mean)).sum() + 1
+    spread = _student(1 - tail, images - 1) * sqrt(squares * images / (images - 1)) / differences.size
+    return Difference(mean=mean, low=max(mean - spread, -1), high=min(mean + spread, 1))
+
+
+def _student(probability: float, degrees: int) -> float:
+    from scipy.special import stdtrit  # slow to import
+
+    return float(stdtrit(degrees, probability))
 
 
 def effective_size(scores: NDArray[np.float64], units: NDArray[np.int64]) -> float:

@@ -1,40 +1,48 @@
 """A model as the protocol sees it: logits and input gradients for any number of samples."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.optimise import optimised
 from lcabench.benchmark.protocol import PGD_SETTINGS
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> one value a sample
+T = TypeVar("T")
 
 PROBE_SAMPLES = 16
 CPU_BATCH_VALUES = 100_000  # a thread's share of a batch: 32 CIFAR-10 images, whose activations stay in cache
-GPU_BATCH_VALUES = 1_600_000
+GPU_BATCH_VALUES = 1_600_000  # halved until it fits the card
+ROUNDING = 1e-5  # a change in the logits below this share of the largest is not behaviour
 
 
 @dataclass(frozen=True)
 class Batch:
     pixels: Tensor
     labels: Tensor
-    keys: Tensor  # one draw key a sample
+    keys: Tensor  # one draw key a sample, on the host, where the generators are
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
-        return replace(self, pixels=self.pixels[rows], labels=self.labels[rows], keys=self.keys[rows])
+        keys = self.keys[rows if isinstance(rows, slice) else rows.cpu()]
+        return replace(self, pixels=self.pixels[rows], labels=self.labels[rows], keys=keys)
 
     def at(self, pixels: Tensor, draw: int = 0) -> Self:
         """The same samples with other pixels. A randomised model draws other noise for each value of `draw`."""
         return replace(self, pixels=pixels, keys=self.keys ^ draw)
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        return cls(*(torch.cat([getattr(batch, name) for batch in batches]) for name in ("pixels", "labels", "keys")))
 
 
 def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
@@ -54,12 +62,17 @@ class Subject:
     """Runs a model that is in evaluation mode and already on `device`."""
 
     def __init__(self, model: nn.Module, dataset: Dataset, device: torch.device, batch_size: int | None = None) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"The batch size must be at least 1, not {batch_size}.")
         self.model, self.device = model, device
         self._gives_probabilities = False
-        probe = torch.from_numpy(dataset.pixels(range(min(PROBE_SAMPLES, len(dataset))))).to(device)
+        probe = torch.from_numpy(dataset.pixels(slice(PROBE_SAMPLES))).to(device)
         values = GPU_BATCH_VALUES if device.type == "cuda" else CPU_BATCH_VALUES * torch.get_num_threads()
         self.batch_size = batch_size or max(1, values // probe[0].numel())
-        self._observe(probe, classes=len(dataset.track.classes))
+        self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
+        with self._seeded(0):  # so that the caller's own generator is left as it was
+            self.model = model if self.randomised else optimised(model, probe)
+        self.seconds_per_pass = self._time(probe)
 
     @property
     def device_name(self) -> str:
@@ -67,39 +80,50 @@ class Subject:
 
     @torch.no_grad()
     def logits(self, batch: Batch) -> Tensor:
-        return torch.cat([self._forward(chunk.pixels) for chunk in self._chunks(batch)])
+        return torch.cat(self._in_chunks(batch, lambda chunk: self._forward(chunk.pixels)))
 
     def correct(self, batch: Batch) -> Tensor:
         return is_correct(self.logits(batch), batch.labels)
 
-    @torch.enable_grad()
     def gradient(self, batch: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
         """The logits, and the loss's gradient in the pixels. For a randomised model, both are means over passes."""
-        passes = PGD_SETTINGS.gradient_passes if self.randomised else 1
-        all_logits, gradients = [], []
-        for chunk in self._chunks(batch):
-            pixels = chunk.pixels.detach().repeat_interleave(passes, dim=0).requires_grad_()
-            logits = self._forward(pixels)
-            if not logits.requires_grad:
-                raise InputError("PGD needs gradients, but the model's output is detached from its input.")
-            total = loss(logits, chunk.labels.repeat_interleave(passes)).sum()
-            (gradient,) = torch.autograd.grad(total, pixels)
-            all_logits.append(logits.detach().unflatten(0, (-1, passes)).mean(dim=1))
-            gradients.append(gradient.nan_to_num_(0.0).unflatten(0, (-1, passes)).mean(dim=1))
-        return torch.cat(all_logits), torch.cat(gradients)
+        logits, gradients = zip(*self._in_chunks(batch, lambda chunk: self._backward(chunk, loss)), strict=True)
+        return torch.cat(logits), torch.cat(gradients)
 
-    def _chunks(self, batch: Batch) -> Iterator[Batch]:
-        if not self.randomised:
-            yield from (batch[start : start + self.batch_size] for start in range(0, len(batch), self.batch_size))
-            return
-        # Alone and freshly seeded, a sample meets the same noise whatever batch or shard it is in.
-        for row, key in enumerate(batch.keys.tolist()):
-            with self._seeded(key):
-                yield batch[row : row + 1]
+    def _in_chunks(self, batch: Batch, compute: Callable[[Batch], T]) -> list[T]:
+        results: list[T] = []
+        if self.randomised:
+            # Alone and freshly seeded, a sample meets the same noise whatever batch or shard it is in.
+            for row, key in enumerate(batch.keys.tolist()):
+                with self._seeded(key):
+                    results.append(compute(batch[row : row + 1]))
+            return results
+        start = 0
+        while chunk := batch[start : start + self.batch_size]:
+            try:
+                results.append(compute(chunk))
+                start += len(chunk)
+            except torch.OutOfMemoryError:
+                if len(chunk) == 1:
+                    raise
+                self.batch_size = len(chunk) // 2
+        return results
 
     def _forward(self, pixels: Tensor) -> Tensor:
         output: Tensor = self.model(pixels.clone())  # some models normalise their input in place
         return output.clamp_min(torch.finfo(output.dtype).tiny).log() if self._gives_probabilities else output
+
+    @torch.enable_grad()
+    def _backward(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
+        pixels, labels = chunk.pixels.detach(), chunk.labels
+        if self.randomised:
+            pixels, labels = (torch.cat([each] * PGD_SETTINGS.gradient_passes) for each in (pixels, labels))
+        logits = self._forward(pixels.requires_grad_())
+        if not logits.requires_grad:
+            raise InputError("PGD needs gradients, but the model's output is detached from its input.")
+        (gradient,) = torch.autograd.grad(loss(logits, labels).sum(), pixels)
+        logits, gradient = logits.detach(), gradient.nan_to_num(0.0)
+        return (logits.mean(0, True), gradient.mean(0, True)) if self.randomised else (logits, gradient)
 
     @contextmanager
     def _seeded(self, key: int) -> Iterator[None]:
@@ -110,18 +134,40 @@ class Subject:
             yield
 
     @torch.no_grad()
-    def _observe(self, probe: Tensor, classes: int) -> None:
-        """Learn from two passes what the model answers, whether it is randomised, and what a pass costs."""
-        with self._seeded(0):
-            first = self._forward(probe)
-            if not isinstance(first, Tensor) or first.shape != (len(probe), classes):
-                found = f"shape {tuple(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
-                raise InputError(f"The model must answer {len(probe)} samples with {classes} logits each, not {found}.")
-            if first.isnan().any():
-                raise InputError("The model's output for clean test samples contains NaN.")
+    def _answer(self, probe: Tensor, key: int) -> Tensor:
+        with self._seeded(key):
+            return self._forward(probe)
+
+    def _observe(self, probe: Tensor, classes: int) -> tuple[bool, bool]:
+        """Check the model's answers, and tell whether it is randomised and whether it gives probabilities."""
+        first = self._answer(probe, key=0)
+        if not isinstance(first, Tensor) or first.shape != (len(probe), classes):
+            found = f"shape {tuple(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
+            raise InputError(f"The model must answer {len(probe)} samples with {classes} logits each, not {found}.")
+        if first.isnan().any():
+            raise InputError("The model's output for clean test samples contains NaN.")
+        rounding = ROUNDING * first.nan_to_num(posinf=0, neginf=0).abs().max()
+
+        def differs(answer: Tensor, rows: slice = slice(None)) -> bool:
+            return bool(((answer[rows] - first[rows]).nan_to_num().abs() > rounding).any())
+
+        randomised = differs(self._answer(probe, key=1))
+        other_mates = probe.clone()
+        other_mates[1::2] = 1 - probe[1::2] / 2
+        # Noise that torch's seed does not fix would pass for an effect of the mates.
+        repeatable = not (randomised and differs(self._answer(probe, key=0)))
+        if repeatable and differs(self._answer(other_mates, key=0), slice(0, None, 2)):
+            raise InputError(
+                "The model's answer for an image depends on the other images in its batch, so it has no score. "
+                "Use batch-norm's running statistics, and take no mean, maximum or softmax across the batch."
+            )
+        return randomised, bool((first >= 0).all() and ((first.sum(dim=1) - 1).abs() < 1e-4).all())
+
+    def _time(self, probe: Tensor) -> float:
+        probe = probe[:1] if self.randomised else probe
+        seconds = []
+        for _ in range(2):  # the first pass may still be choosing kernels
             started = time.perf_counter()
-            second = self._forward(probe)
-            change = float((first - second).nan_to_num().abs().max())  # also waits for a GPU to finish
-            self.seconds_per_pass = (time.perf_counter() - started) / len(probe)
-        self.randomised = change > 1e-5 * float(first.nan_to_num(neginf=0).abs().max())
-        self._gives_probabilities = bool((first >= 0).all() and ((first.sum(dim=1) - 1).abs() < 1e-4).all())
+            self._answer(probe, key=0).cpu()
+            seconds.append(time.perf_counter() - started)
+        return min(seconds) / len(probe)

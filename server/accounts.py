@@ -44,6 +44,10 @@ def issue(session: Session, user: User, kind: TokenKind) -> str:
     return secret
 
 
+def sign_in_link(session: Session, user: User, address: str) -> str:
+    return f"{address.rstrip('/')}/sign-in?token={issue(session, user, TokenKind.LINK)}"
+
+
 def holder(session: Session, secret: str, kind: TokenKind) -> User | None:
     return session.scalar(select(User).join(Token).where(_matches(secret, kind)))
 
@@ -52,6 +56,11 @@ def spend(session: Session, secret: str, kind: TokenKind) -> User | None:
     """The secret's holder, once: it works no more afterwards."""
     user_id = session.scalar(delete(Token).where(_matches(secret, kind)).returning(Token.user_id))
     return None if user_id is None else session.get(User, user_id)
+
+
+def csrf_token(session_secret: str) -> str:
+    """Pages send this with each change. Another site can make a browser send the cookie, but cannot compute this."""
+    return _sha256(f"csrf/{session_secret}")
 
 
 def delete_expired(session: Session) -> None:

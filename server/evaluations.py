@@ -4,33 +4,49 @@ Every change starts with `lock`, so changes to one evaluation happen one at a ti
 """
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
+from datetime import timedelta
 
 from sqlalchemy import ColumnElement, and_, delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit
+from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.results import Inspection, Measurements, Status
-from lcabench.benchmark.shards import Outcomes, pack, split, unpack
-from lcabench.server.tables import Evaluation, Job, JobState, ResultRow, now
+from lcabench.benchmark.protocol import FAMILIES
+from lcabench.benchmark.results import Inspection, Status, Summary
+from lcabench.benchmark.shards import Measured, split
+from lcabench.server.errors import ConflictError, NotFoundError
+from lcabench.server.tables import INSPECTION, Evaluation, ExhibitRow, Job, JobState, ResultRow, now
 
 ACTIVE = Evaluation.status.in_([status for status in Status if status.active])
 MAX_ERROR_LENGTH = 2000
+RETRY_WINDOW = timedelta(days=1)  # how long an upload is kept when the service failed to read it
 
 
-def lock(session: Session, evaluation_id: str) -> Evaluation | None:
+def lock(session: Session, evaluation_id: str) -> Evaluation:
     # SQLite has no SELECT FOR UPDATE; an update that changes nothing locks on both databases.
     touch = update(Evaluation).where(Evaluation.id == evaluation_id).values(served_at=Evaluation.served_at)
-    return session.scalar(touch.returning(Evaluation), execution_options={"populate_existing": True})
+    if evaluation := session.scalar(touch.returning(Evaluation), execution_options={"populate_existing": True}):
+        return evaluation
+    raise NotFoundError("The submission has been deleted.")
 
 
-def record_inspection(session: Session, evaluation: Evaluation, found: Inspection, converted_sha256: str | None) -> None:
+def awaits_inspection(evaluation: Evaluation) -> bool:
+    """Whether the upload is still to be read, now or on a retry."""
+    if evaluation.model_hash or evaluation.refused or evaluation.status == Status.CANCELLED:
+        return False
+    return evaluation.finished_at is None or now() - evaluation.finished_at < RETRY_WINDOW
+
+
+def record_inspection(session: Session, evaluation: Evaluation, found: Inspection, converted_sha256: str) -> None:
     function = found.card.weights_sha256 + found.card.description.model_dump_json()
-    evaluation.card = found.card.model_dump(mode="json")
+    evaluation.inspection, evaluation.architecture = found, found.card.architecture
     evaluation.converted_sha256 = converted_sha256
     evaluation.model_hash = hashlib.sha256(function.encode()).hexdigest()
-    evaluation.randomised, evaluation.seconds_per_pass = found.randomised, found.seconds_per_pass
     evaluation.activity = None
     if evaluation.preview:
         _end(session, evaluation, Status.DONE)
@@ -40,45 +56,68 @@ def record_inspection(session: Session, evaluation: Evaluation, found: Inspectio
 
 def schedule(session: Session, evaluation: Evaluation) -> None:
     """Queue whatever today's protocol needs that this evaluation, or an earlier one of the model, has not measured."""
-    assert evaluation.seconds_per_pass is not None
+    assert evaluation.inspection is not None
     plan = Plan.of(get_track(evaluation.track), evaluation.profile)
-    evaluation.plan, evaluation.protocol_hash = plan.model_dump(mode="json"), plan.protocol_hash
-    evaluation.status, evaluation.score, evaluation.scores, evaluation.finished_at = Status.RUNNING, None, None, None
+    evaluation.plan, evaluation.protocol_hash = plan, plan.protocol_hash
+    evaluation.status, evaluation.error, evaluation.finished_at = Status.RUNNING, None, None
+    _rank(evaluation, None)
     own = Job.evaluation_id == evaluation.id
     session.execute(delete(Job).where(own, Job.state != JobState.DONE))
+    if not session.scalar(select(exists().where(own, measured_for(plan)))):
+        _reuse(session, evaluation, plan)
     covered = [job.shard for job in session.scalars(select(Job).where(own, measured_for(plan)))]
-    if not covered:
-        reused = _reusable(session, evaluation, plan)
-        session.add_all(reused)
-        covered = [job.shard for job in reused]
     session.add_all(
         Job(evaluation_id=evaluation.id, family_hash=plan.hashes[shard.family], **asdict(shard))
-        for shard in split(plan, evaluation.seconds_per_pass, done=covered)
+        for shard in split(plan, evaluation.inspection.seconds_per_pass, done=covered)
     )
     session.execute(delete(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
     _count(session, evaluation, measurements(session, evaluation))
 
 
-def record_outcomes(session: Session, evaluation: Evaluation, job: Job, outcomes: Outcomes) -> None:
-    job.outcomes = pack(outcomes)
-    _count(session, evaluation, Measurements(Plan.model_validate(evaluation.plan), [(job.shard, outcomes)]))
+def record_shard(session: Session, evaluation: Evaluation, job: Job, measured: Measured, seen: list[Exhibit]) -> None:
+    assert evaluation.plan is not None
+    job.outcomes = measured.pack()
+    _keep_exhibits(session, evaluation, seen)
+    _count(session, evaluation, Measurements.of(evaluation.plan, [measured]))
 
 
 def fail(session: Session, evaluation: Evaluation, reason: str, *, refused: bool) -> None:
-    evaluation.error, evaluation.refused = reason[:MAX_ERROR_LENGTH], refused
+    # A reason may quote the file, and PostgreSQL stores no NUL.
+    evaluation.error, evaluation.refused = reason[:MAX_ERROR_LENGTH].replace("\0", ""), refused
     _end(session, evaluation, Status.FAILED)
 
 
-def cancel(session: Session, evaluation_id: str) -> None:
+def cancel(session: Session, evaluation: Evaluation) -> None:
     """Stop an evaluation, keeping what it has measured. Its workers notice when they next renew their leases."""
-    if (evaluation := lock(session, evaluation_id)) and evaluation.status.active:
+    if evaluation.status.active:
         _end(session, evaluation, Status.CANCELLED)
 
 
+def retry(session: Session, evaluation: Evaluation) -> None:
+    """Go on with a cancelled or failed evaluation from where it stopped."""
+    if evaluation.status not in (Status.FAILED, Status.CANCELLED):
+        raise ConflictError(f"Only a failed or cancelled submission can be retried, and this one is {evaluation.status}.")
+    if evaluation.inspection:
+        evaluation.refused = False
+        schedule(session, evaluation)
+    elif awaits_inspection(evaluation):
+        evaluation.status, evaluation.error, evaluation.finished_at = Status.QUEUED, None, None
+        session.add(Job(evaluation_id=evaluation.id, family=INSPECTION))
+    else:
+        raise ConflictError("The file was not kept. Upload it again.")
+
+
 def measurements(session: Session, evaluation: Evaluation) -> Measurements:
-    plan = Plan.model_validate(evaluation.plan)
-    jobs = session.scalars(select(Job).where(Job.evaluation_id == evaluation.id, measured_for(plan)))
-    return Measurements(plan, ((job.shard, unpack(job.shard, job.outcomes)) for job in jobs if job.outcomes))
+    if evaluation.plan is None:
+        raise ConflictError(f"{evaluation.name} has no results.")
+    jobs = session.scalars(select(Job).where(Job.evaluation_id == evaluation.id, measured_for(evaluation.plan)))
+    return Measurements.of(evaluation.plan, (Measured.unpack(job.shard, job.outcomes) for job in jobs if job.outcomes))
+
+
+def exhibits(session: Session, evaluation: Evaluation) -> list[Exhibit]:
+    hashes = evaluation.plan.hashes.values() if evaluation.plan else []
+    rows = select(ExhibitRow).where(ExhibitRow.evaluation_id == evaluation.id, ExhibitRow.family_hash.in_(hashes))
+    return [Exhibit.model_validate(row) for row in session.scalars(rows.order_by(ExhibitRow.id))]
 
 
 def measured_for(plan: Plan) -> ColumnElement[bool]:
@@ -86,8 +125,8 @@ def measured_for(plan: Plan) -> ColumnElement[bool]:
     return and_(Job.state == JobState.DONE, Job.family_hash.in_(plan.hashes.values()), Job.stop <= plan.samples)
 
 
-def _reusable(session: Session, evaluation: Evaluation, plan: Plan) -> list[Job]:
-    """Copies of the shards of the owner's furthest run of this model.
+def _reuse(session: Session, evaluation: Evaluation, plan: Plan) -> None:
+    """Copy the shards of the owner's furthest run of this model.
 
     Other owners' runs are left alone: finishing at once would reveal what they had uploaded.
     """
@@ -100,9 +139,24 @@ def _reusable(session: Session, evaluation: Evaluation, plan: Plan) -> list[Job]
         .order_by(func.sum(Job.stop - Job.start).desc())
         .limit(1)
     )
-    copied = ("family", "family_hash", "seed", "start", "stop", "state", "outcomes", "seconds", "device")
-    jobs = session.scalars(select(Job).where(Job.evaluation_id == session.scalar(furthest), measured_for(plan)))
-    return [Job(evaluation_id=evaluation.id, **{name: getattr(job, name) for name in copied}) for job in jobs]
+    if not (source_id := session.scalar(furthest)):
+        return
+    copied = ("family", "family_hash", "start", "stop", "state", "outcomes", "seconds", "device")
+    for job in session.scalars(select(Job).where(Job.evaluation_id == source_id, measured_for(plan))).all():
+        session.add(Job(evaluation_id=evaluation.id, **{name: getattr(job, name) for name in copied}))
+    seen = select(ExhibitRow).where(ExhibitRow.evaluation_id == source_id, ExhibitRow.family_hash.in_(plan.hashes.values()))
+    _keep_exhibits(session, evaluation, map(Exhibit.model_validate, session.scalars(seen.order_by(ExhibitRow.id)).all()))
+
+
+def _keep_exhibits(session: Session, evaluation: Evaluation, seen: Iterable[Exhibit]) -> None:
+    assert evaluation.plan is not None
+    cells = select(ExhibitRow.family_hash, ExhibitRow.condition, ExhibitRow.severity)
+    kept = Counter(map(tuple, session.execute(cells.where(ExhibitRow.evaluation_id == evaluation.id))))
+    for exhibit in seen:
+        family_hash = evaluation.plan.hashes[exhibit.family]
+        kept[cell := (family_hash, exhibit.condition, exhibit.severity)] += 1
+        if kept[cell] <= PER_ATTACK_CELL:
+            session.add(ExhibitRow(evaluation_id=evaluation.id, family_hash=family_hash, **exhibit.model_dump()))
 
 
 def _count(session: Session, evaluation: Evaluation, new: Measurements) -> None:
@@ -117,12 +171,22 @@ def _count(session: Session, evaluation: Evaluation, new: Measurements) -> None:
             session.add(ResultRow(evaluation_id=evaluation.id, **counted.model_dump()))
     pending = and_(Job.evaluation_id == evaluation.id, Job.state.in_([JobState.WAITING, JobState.LEASED]))
     if not session.scalar(select(exists().where(pending))):
-        scores = measurements(session, evaluation).scores()
-        assert scores.overall is not None
-        evaluation.scores, evaluation.score = scores.model_dump(mode="json"), scores.overall.accuracy
+        _rank(evaluation, measurements(session, evaluation))
         _end(session, evaluation, Status.DONE)
+
+
+def _rank(evaluation: Evaluation, complete: Measurements | None) -> None:
+    """Fill the columns that the board reads, or empty them."""
+    summary = complete.summary() if complete else Summary()
+    scores = {OVERALL: summary.overall, **summary.families}
+    for name in (OVERALL, *FAMILIES):
+        setattr(evaluation, name, score.accuracy if (score := scores.get(name)) else None)
+    evaluation.summary = summary if complete else None
+    evaluation.sample_scores = complete.by_sample[OVERALL].astype("<f4").tobytes() if complete else None
 
 
 def _end(session: Session, evaluation: Evaluation, status: Status) -> None:
     evaluation.status, evaluation.activity, evaluation.finished_at = status, None, now()
+    if status != Status.DONE:
+        evaluation.request_hash = None  # so that sending the file again starts afresh
     session.execute(delete(Job).where(Job.evaluation_id == evaluation.id, Job.state != JobState.DONE))

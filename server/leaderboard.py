@@ -1,27 +1,52 @@
-"""Rankings: one for each track and profile, of the complete evaluations under today's protocol."""
+"""Rankings: one for each track and profile, of the public, complete evaluations under today's protocol."""
 
+from bisect import bisect_right
 from datetime import datetime
+from itertools import pairwise
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, and_, func, or_, select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, defer, joinedload
 
-from lcabench.benchmark.data.tracks import TRACKS, Track
+from lcabench.benchmark.data.tracks import TRACKS, get_track
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import DEFAULT_PROFILE
-from lcabench.benchmark.statistics import Estimate
-from lcabench.server.evaluations import ACTIVE
-from lcabench.server.tables import Evaluation
+from lcabench.benchmark.protocol import DEFAULT_PROFILE, PROFILES
+from lcabench.benchmark.statistics import Estimate, paired
+from lcabench.server.details import Name
+from lcabench.server.fields import Page, ProfileName, TrackName
+from lcabench.server.tables import Evaluation, User
 
-PAGE_SIZE = 50
+Column = Literal["overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "name", "finished_at"]
+
+
+class Selection(BaseModel):
+    """Which board, which of its entries, and in what order."""
+
+    track: TrackName = "cifar10"
+    profile: ProfileName = DEFAULT_PROFILE
+    search: Annotated[Name, Field(description="Part of a name, an owner or an architecture.")] = ""
+    extra_data: Literal["any", "yes", "no"] = "any"
+    sort: Column = "overall"
+    order: Literal["desc", "asc"] = "desc"
+
+
+class PagedSelection(Selection, Page):
+    pass
 
 
 class Entry(BaseModel):
-    rank: int = Field(description="Equal scores share a rank.")
+    rank: int = Field(description="By overall score on the whole board, whatever the selection. Equal scores share one.")
+    tied_with: int | None = Field(description="The rank of the next better entry selected, if chance explains the gap.")
     id: str
     name: str
     owner: str
     architecture: str
+    extra_data: bool
+    paper_url: str
+    code_url: str
+    style: int = Field(description="Picks its colour and marker in plots.")
     overall: Estimate
     families: dict[str, Estimate]
     finished_at: datetime
@@ -31,58 +56,93 @@ class Leaderboard(BaseModel):
     track: str
     profile: str
     plan: Plan
-    total: int = Field(description="Ranked entries on all pages.")
+    total: int = Field(description="Selected entries on all pages.")
     entries: list[Entry]
 
 
-def leaderboard(session: Session, track: Track, profile: str, limit: int = PAGE_SIZE, offset: int = 0) -> Leaderboard:
-    plan = Plan.of(track, profile)
-    ranked = and_(_ranked(plan), Evaluation.profile == profile)
-    order = (Evaluation.score.desc(), Evaluation.created_at, Evaluation.id)
-    page = select(Evaluation).where(ranked).order_by(*order).limit(limit).offset(offset)
-    entries: list[Entry] = []
-    for position, evaluation in enumerate(session.scalars(page.options(joinedload(Evaluation.owner))), offset + 1):
-        if not entries:  # a tie may reach back to an earlier page
-            rank = 1 + _count(session, ranked, Evaluation.score > evaluation.score)
-        elif entries[-1].overall.accuracy != evaluation.score:
-            rank = position
-        entries.append(_entry(evaluation, rank))
-    return Leaderboard(track=track.name, profile=profile, plan=plan, total=_count(session, ranked), entries=entries)
+def leaderboard(session: Session, selection: Selection, limit: int | None = None, offset: int = 0) -> Leaderboard:
+    plan = Plan.of(get_track(selection.track), selection.profile)
+    board = _board(plan, selection.profile)
+    selected = and_(board, *_filters(selection))
+    lead = min(offset, 1)  # the page's first entry may be tied with the last of the page before
+    ids = select(Evaluation.id).where(selected).order_by(*_order(selection))
+    page = session.scalars(ids.limit(limit and limit + lead).offset(offset - lead)).all()
+    rows = select(Evaluation).where(Evaluation.id.in_(page) if limit else selected)
+    options = (joinedload(Evaluation.owner), defer(Evaluation.inspection), defer(Evaluation.plan))
+    found = {row.id: row for row in session.scalars(rows.options(*options)) if row.overall is not None}
+    listed = [found[each] for each in page if each in found]  # one may have left the board between the queries
+
+    ranks = _ranks(session, board, listed)
+    ties = _ties(plan, listed, ranks)
+    return Leaderboard(
+        track=plan.track,
+        profile=selection.profile,
+        plan=plan,
+        total=session.execute(select(func.count()).where(selected)).scalar_one(),
+        entries=[_entry(row, ranks[row.id], ties.get(row.id)) for row in listed[lead:]],
+    )
 
 
-def sizes(session: Session) -> dict[tuple[str, str], int]:
-    """How many entries each (track, profile) ranks."""
-    ranked = or_(*(_ranked(Plan.of(track, DEFAULT_PROFILE)) for track in TRACKS.values()))
-    board = (Evaluation.track, Evaluation.profile)
-    counts = session.execute(select(*board, func.count()).where(ranked).group_by(*board))
-    return {(track, profile): count for track, profile, count in counts}
+def occupied(session: Session) -> list[tuple[str, str]]:
+    """The (track, profile) of each board that ranks something."""
+    boards = {
+        (track.name, profile): select(Evaluation.id).where(_board(Plan.of(track, profile), profile)).exists()
+        for track in TRACKS.values()
+        for profile in PROFILES
+    }
+    return [board for board, used in zip(boards, session.execute(select(*boards.values())).one(), strict=True) if used]
 
 
-def under_way(session: Session, *conditions: ColumnElement[bool]) -> list[Evaluation]:
-    """The newest evaluations that are queued or running."""
-    active = select(Evaluation).where(ACTIVE, ~Evaluation.preview, *conditions)
-    return list(session.scalars(active.order_by(Evaluation.created_at.desc()).limit(10)))
+def _board(plan: Plan, profile: str) -> ColumnElement[bool]:
+    return and_(
+        Evaluation.track == plan.track,
+        Evaluation.profile == profile,
+        Evaluation.protocol_hash == plan.protocol_hash,
+        Evaluation.public,
+        Evaluation.overall.is_not(None),
+    )
 
 
-def _ranked(plan: Plan) -> ColumnElement[bool]:
-    current = Evaluation.protocol_hash == plan.protocol_hash
-    return and_(Evaluation.track == plan.track, current, Evaluation.score.is_not(None))
+def _filters(selection: Selection) -> list[ColumnElement[bool]]:
+    filters = [] if selection.extra_data == "any" else [Evaluation.extra_data == (selection.extra_data == "yes")]
+    for word in selection.search.split():
+        owners = select(User.id).where(User.name.icontains(word, autoescape=True))
+        texts = (column.icontains(word, autoescape=True) for column in (Evaluation.name, Evaluation.architecture))
+        filters.append(or_(*texts, Evaluation.owner_id.in_(owners)))
+    return filters
 
 
-def _count(session: Session, *conditions: ColumnElement[bool]) -> int:
-    return session.scalar(select(func.count()).select_from(Evaluation).where(*conditions)) or 0
+def _order(selection: Selection) -> list[ColumnElement[Any]]:
+    column = func.lower(Evaluation.name) if selection.sort == "name" else getattr(Evaluation, selection.sort)
+    keys = [column, Evaluation.finished_at, Evaluation.id]
+    first, *rest = (key.desc() if selection.order == "desc" else key.asc() for key in keys)
+    return [first if selection.sort == "overall" else first.nulls_last(), *rest]
 
 
-def _entry(evaluation: Evaluation, rank: int) -> Entry:
-    assert evaluation.card
-    assert evaluation.scores
+def _ranks(session: Session, board: ColumnElement[bool], listed: list[Evaluation]) -> dict[str, int]:
+    scores = {row.id: row.overall or 0 for row in listed}
+    above = select(Evaluation.overall).where(board, Evaluation.overall > min(scores.values(), default=1))
+    better = session.connection().scalars(above.order_by(Evaluation.overall)).all()
+    return {each: 1 + len(better) - bisect_right(better, score) for each, score in scores.items()}
+
+
+def _ties(plan: Plan, listed: list[Evaluation], ranks: dict[str, int]) -> dict[str, int]:
+    images, ties = plan.indices.ravel(), {}
+    for better, worse in pairwise(sorted(listed, key=lambda row: ranks[row.id])):
+        first, second = (np.frombuffer(row.sample_scores or b"", "<f4").astype(float) for row in (better, worse))
+        if not paired(first - second, images).significant:
+            ties[worse.id] = ranks[better.id]
+    return ties
+
+
+def _entry(row: Evaluation, rank: int, tied_with: int | None) -> Entry:
+    assert row.summary is not None
+    as_stored = ("id", "name", "architecture", "extra_data", "paper_url", "code_url", "style", "finished_at")
     return Entry(
         rank=rank,
-        id=evaluation.id,
-        name=evaluation.name,
-        owner=evaluation.owner.name,
-        architecture=evaluation.card["architecture"],
-        overall=evaluation.scores["overall"],
-        families=evaluation.scores["families"],
-        finished_at=evaluation.finished_at,
+        tied_with=tied_with,
+        owner=row.owner.name,
+        overall=row.summary.overall,
+        families=row.summary.families,
+        **{name: getattr(row, name) for name in as_stored},
     )

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, SQLColumnExpression, and_, delete, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.results import Status
 from lcabench.server import evaluations
 from lcabench.server.database import Clock
+from lcabench.server.errors import NotFoundError
 from lcabench.server.service import Service
 from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, Worker
 
@@ -31,18 +33,19 @@ class Lease:
         return and_(Job.id == self.job.id, Job.attempt == self.job.attempt, Job.state == JobState.LEASED)
 
 
-def claim(service: Service, hashes: Collection[str], prefer: str | None = None) -> Lease | None:
-    """Lease the next job whose family hash is among `hashes`.
+def turn_order(prefer: str | None = None) -> list[SQLColumnExpression[Any]]:
+    """Inspections and evaluations with no results go first, then the one whose model is warm, then the longest wait."""
+    fresh = [Evaluation.model_hash.is_not(None), Evaluation.served_at > 0]
+    return [*fresh, Evaluation.id != (prefer or ""), Evaluation.served_at, Evaluation.created_at]
 
-    Inspections and evaluations with no results yet go first, then the evaluation `prefer`, whose model is warm,
-    then whichever has waited longest for a turn.
-    """
+
+def claim(service: Service, hashes: Collection[str], prefer: str | None = None) -> Lease | None:
+    """Lease the next inspection, or the next shard whose family hash is among `hashes`."""
     claimable = and_(Job.state == JobState.WAITING, or_(Job.family == INSPECTION, Job.family_hash.in_(hashes)))
     turns = (
         select(Evaluation.id)
         .where(evaluations.ACTIVE, exists().where(Job.evaluation_id == Evaluation.id, claimable))
-        .order_by(Evaluation.card.is_not(None), Evaluation.served_at > 0, Evaluation.id != (prefer or ""))
-        .order_by(Evaluation.served_at, Evaluation.created_at)
+        .order_by(*turn_order(prefer))
         .limit(CANDIDATES)
     )
     with service.sessions() as session:
@@ -71,9 +74,11 @@ def renew(service: Service, lease: Lease) -> bool:
 def holding(service: Service, lease: Lease) -> Iterator[tuple[Session, Evaluation, Job]]:
     """A transaction in which the lease is certainly still ours."""
     with service.sessions.begin() as session:
-        evaluation = evaluations.lock(session, lease.evaluation.id)
-        job = session.scalar(select(Job).where(lease.held))
-        if not (evaluation and job):
+        try:
+            evaluation = evaluations.lock(session, lease.evaluation.id)
+        except NotFoundError:
+            raise LeaseLostError from None
+        if not (job := session.scalar(select(Job).where(lease.held))):
             raise LeaseLostError
         yield session, evaluation, job
 

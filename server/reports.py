@@ -3,20 +3,22 @@
 from datetime import datetime
 
 from pydantic import BaseModel, Field
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
-from lcabench.benchmark.models.description import ModelCard
+from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import FAMILIES
-from lcabench.benchmark.results import Result, Row, Scores, warnings_of
+from lcabench.benchmark.protocol import PROFILES
+from lcabench.benchmark.results import Result, Scores, warnings_of
 from lcabench.server import evaluations, leases
-from lcabench.server.tables import Evaluation, Job, ResultRow
+from lcabench.server.details import Details
+from lcabench.server.tables import Evaluation, Job, JobState
 
 
 class Progress(BaseModel):
     fraction: float = Field(description="Of the work, from 0 to 1.")
-    seconds_left: float | None = Field(description="Of one worker's time. Null until every family has been timed.")
+    seconds_left: float | None = Field(description="Of one worker's time. Null until the model has been timed.")
+    place_in_queue: int | None = Field(description="1 if its turn is next; null while a worker is on it.")
     activity: str | None = Field(description="What is happening before the first results.")
     workers: int = Field(description="How many workers are running.")
 
@@ -31,6 +33,7 @@ class Submission(Result):
     """The result document, with what only the service knows."""
 
     owner: str
+    details: Details
     file: UploadedFile
     progress: Progress | None = Field(description="Null once the evaluation has ended.")
     error: str | None
@@ -40,9 +43,8 @@ class Submission(Result):
 
 
 def report(session: Session, evaluation: Evaluation) -> Submission:
-    plan = Plan.model_validate(evaluation.plan) if evaluation.plan else None
-    card = ModelCard.model_validate(evaluation.card) if evaluation.card else None
-    rows = session.scalars(select(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
+    found, plan = evaluation.inspection, evaluation.plan
+    measurements = evaluations.measurements(session, evaluation) if plan else None
     devices = select(Job.device).where(Job.evaluation_id == evaluation.id).distinct()
     return Submission(
         id=evaluation.id,
@@ -50,13 +52,16 @@ def report(session: Session, evaluation: Evaluation) -> Submission:
         status=evaluation.status,
         track=evaluation.track,
         profile=evaluation.profile,
-        model=card,
+        model=found.card if found else None,
         plan=plan,
-        results=sorted((Row.model_validate(row, from_attributes=True) for row in rows), key=Row.position),
-        scores=scores_of(session, evaluation),
-        warnings=warnings_of(card, plan, evaluation.randomised),
+        results=measurements.rows() if measurements else [],
+        scores=measurements.scores() if measurements else Scores(),
+        outcomes=measurements.packed() if measurements else {},
+        warnings=warnings_of(found.card, plan, found.randomised) if found else [],
         devices=sorted(filter(None, session.scalars(devices))),
+        software=found.software if found else {},
         owner=evaluation.owner.name,
+        details=Details.model_validate(evaluation),
         file=UploadedFile(name=evaluation.file_name, sha256=evaluation.file_sha256, bytes=evaluation.file_bytes),
         progress=progress_of(session, evaluation) if evaluation.status.active else None,
         error=evaluation.error,
@@ -66,25 +71,40 @@ def report(session: Session, evaluation: Evaluation) -> Submission:
     )
 
 
-def scores_of(session: Session, evaluation: Evaluation) -> Scores:
-    """The final scores, or estimates from the shards that have finished."""
-    if evaluation.scores:
-        return Scores.model_validate(evaluation.scores)
-    return evaluations.measurements(session, evaluation).scores() if evaluation.plan else Scores()
-
-
 def progress_of(session: Session, evaluation: Evaluation) -> Progress:
     fraction, seconds_left = 0.0, None
-    if evaluation.plan:
-        plan = Plan.model_validate(evaluation.plan)
-        measured = session.execute(
+    if (plan := evaluation.plan) and evaluation.inspection:
+        totals = (
             select(Job.family, func.sum(Job.stop - Job.start), func.sum(Job.seconds))
             .where(Job.evaluation_id == evaluation.id, evaluations.measured_for(plan))
             .group_by(Job.family)
-        ).all()
-        fraction = sum(FAMILIES[family].passes * done for family, done, _ in measured) / plan.work
-        if len(measured) == len(plan.families):
-            total = plan.samples * len(plan.seeds)
-            seconds_left = sum((seconds or 0) / done * (total - done) for _, done, seconds in measured)
-    workers = leases.live_workers(session)
-    return Progress(fraction=fraction, seconds_left=seconds_left, activity=evaluation.activity, workers=workers)
+        )
+        measured = {family: (done, seconds or 0) for family, done, seconds in session.execute(totals)}
+        seconds_left = 0.0
+        for family in plan.families:
+            done, seconds = measured.get(family.name, (0, 0))
+            typical = evaluation.inspection.seconds_per_pass * family.passes * len(plan.seeds)
+            seconds_left += (seconds / done if done else typical) * (plan.samples - done)
+            fraction += family.passes * done / plan.work
+    return Progress(
+        fraction=fraction,
+        seconds_left=seconds_left,
+        place_in_queue=_place_in_queue(session, evaluation),
+        activity=evaluation.activity,
+        workers=leases.live_workers(session),
+    )
+
+
+def expected_seconds(evaluation: Evaluation) -> dict[str, float]:
+    """Roughly how long one worker takes over an inspected model, under each profile."""
+    if evaluation.inspection is None:
+        return {}
+    plans = {profile: Plan.of(get_track(evaluation.track), profile) for profile in PROFILES}
+    return {name: evaluation.inspection.seconds_per_pass * plan.work * len(plan.seeds) for name, plan in plans.items()}
+
+
+def _place_in_queue(session: Session, evaluation: Evaluation) -> int | None:
+    served = exists().where(Job.evaluation_id == Evaluation.id, Job.state == JobState.LEASED)
+    waiting = select(Evaluation.id).where(evaluations.ACTIVE, ~served).order_by(*leases.turn_order())
+    ids = session.scalars(waiting).all()
+    return ids.index(evaluation.id) + 1 if evaluation.id in ids else None

@@ -33,6 +33,9 @@ class Storage:
     def model(self, sha256: str) -> Path:
         return self._models / f"{sha256}.safetensors"
 
+    def models(self) -> Iterator[Path]:
+        return self._models.iterdir()
+
     def upload_folders(self) -> Iterator[Path]:
         return self._uploads.iterdir()
 

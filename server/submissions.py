@@ -1,22 +1,25 @@
 """Accepting a submission."""
 
+import hashlib
+import json
 import secrets
-import unicodedata
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
-from typing import IO
+from typing import IO, NamedTuple
 
-from lcabench.benchmark.checkpoints.settings import parse_settings
-from lcabench.benchmark.data.tracks import get_track
-from lcabench.benchmark.errors import InputError
+from sqlalchemy import func, select
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
 from lcabench.benchmark.examples import EXAMPLES
-from lcabench.benchmark.protocol import get_profile
-from lcabench.server import accounts, storage
+from lcabench.benchmark.protocol import DEFAULT_PROFILE
+from lcabench.server import accounts, evaluations, storage
+from lcabench.server.details import MAX_NAME_LENGTH, Details, one_line
+from lcabench.server.errors import ConflictError
 from lcabench.server.service import Service
 from lcabench.server.tables import INSPECTION, Evaluation, Job, User
 
-MAX_NAME_LENGTH = 200
 EXAMPLES_OWNER = "lcabench"
 
 
@@ -25,39 +28,38 @@ class Upload:
     file: IO[bytes]
     file_name: str
     track: str
-    profile: str
-    name: str = ""
-    settings: tuple[str, ...] = ()  # each KEY=VALUE
+    settings: dict[str, str]
     companion: IO[bytes] | None = None
 
 
-def submit(service: Service, owner: User, upload: Upload, *, preview: bool = False) -> Evaluation:
+class Accepted(NamedTuple):
+    evaluation: Evaluation
+    new: bool  # False if the same request had been accepted before
+
+
+def submit(service: Service, owner: User, upload: Upload, profile: str, details: Details, preview: bool = False) -> Accepted:
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
-    file_name = printable(PureWindowsPath(upload.file_name).name)[:MAX_NAME_LENGTH] or "checkpoint"
-    evaluation = Evaluation(
-        id=secrets.token_hex(8),
-        owner_id=owner.id,
-        name=printable(upload.name) or file_name,
-        track=get_track(upload.track).name,
-        profile=get_profile(upload.profile),
-        settings=parse_settings(upload.settings),
-        preview=preview,
-        file_name=file_name,
-    )
-    if len(evaluation.name) > MAX_NAME_LENGTH:
-        raise InputError(f"The name has {len(evaluation.name)} characters, and the limit is {MAX_NAME_LENGTH}.")
-    with ExitStack() as on_failure:
-        on_failure.callback(service.storage.discard_upload, evaluation.id)
+    file_name = one_line(PureWindowsPath(upload.file_name).name)[:MAX_NAME_LENGTH] or "checkpoint"
+    evaluation = _draft(owner, profile, details, file_name, preview)
+    evaluation.track, evaluation.settings = upload.track, upload.settings
+    with ExitStack() as unless_new:
+        unless_new.callback(service.storage.discard_upload, evaluation.id)
         evaluation.file_sha256, evaluation.file_bytes = storage.write(upload.file, service.storage.upload(evaluation.id))
-        if upload.companion:
-            storage.write(upload.companion, service.storage.companion(evaluation.id))
-        with service.sessions.begin() as session:
-            session.add(evaluation)
-            session.flush()
-            session.add(Job(evaluation_id=evaluation.id, family=INSPECTION))
-        on_failure.pop_all()
-    service.broker.wake()  # after the commit, so that the worker finds the row
-    return evaluation
+        companion = upload.companion and storage.write(upload.companion, service.storage.companion(evaluation.id))
+        accepted = _accept(service, evaluation, content=[evaluation.file_sha256, companion])
+        if accepted.new:
+            unless_new.pop_all()
+    return accepted
+
+
+def resubmit(service: Service, owner: User, source: Evaluation, profile: str, details: Details) -> Accepted:
+    """Evaluate a model that has been read already: a previewed one, or an entry under another profile."""
+    if source.inspection is None:
+        raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
+    evaluation = _draft(owner, profile, details, source.file_name, preview=False)
+    for name in ("track", "settings", "file_sha256", "file_bytes", *(() if source.preview else ("style",))):
+        setattr(evaluation, name, getattr(source, name))
+    return _accept(service, evaluation, content=[source.model_hash], source=source)
 
 
 def submit_examples(service: Service) -> None:
@@ -68,9 +70,49 @@ def submit_examples(service: Service) -> None:
         owner = accounts.add_user(session, EXAMPLES_OWNER)
     for example in EXAMPLES.values():
         with example.path.open("rb") as file:
-            submit(service, owner, Upload(file, example.path.name, example.track, example.profile, example.title))
+            upload = Upload(file, example.path.name, example.track, settings={})
+            submit(service, owner, upload, DEFAULT_PROFILE, Details(name=example.title))
 
 
-def printable(text: str) -> str:
-    """One line with no control characters, which databases and terminals mishandle."""
-    return " ".join("".join(" " if unicodedata.category(char) in ("Cc", "Cs") else char for char in text).split())
+def amend(evaluation: Evaluation, details: Details) -> None:
+    """Take the details that were given, and leave the others."""
+    for name, value in details.model_dump(exclude_unset=True).items():
+        setattr(evaluation, name, value)
+    evaluation.name = evaluation.name or evaluation.file_name
+    evaluation.public &= not evaluation.preview
+    evaluation.request_hash = None  # it is no longer what that request asked for
+
+
+def _draft(owner: User, profile: str, details: Details, file_name: str, preview: bool) -> Evaluation:
+    fields = details.model_dump(include=set(Details.model_fields))
+    fields |= {"name": details.name or file_name, "public": details.public and not preview}
+    return Evaluation(id=secrets.token_hex(8), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields)
+
+
+def _accept(service: Service, evaluation: Evaluation, content: list[object], source: Evaluation | None = None) -> Accepted:
+    asked = ("owner_id", "track", "profile", "settings", "preview", *Details.model_fields)
+    request = json.dumps([content, *(getattr(evaluation, name) for name in asked)], sort_keys=True)
+    evaluation.request_hash = request_hash = hashlib.sha256(request.encode()).hexdigest()
+    try:
+        with service.sessions.begin() as session:
+            _insert(session, evaluation, source)
+    except IntegrityError:
+        with service.sessions() as session:
+            earlier = session.scalar(select(Evaluation).where(Evaluation.request_hash == request_hash))
+        if earlier is None:
+            raise
+        return Accepted(earlier, new=False)
+    service.broker.wake()  # after the commit, so that the worker finds the row
+    return Accepted(evaluation, new=True)
+
+
+def _insert(session: Session, evaluation: Evaluation, source: Evaluation | None) -> None:
+    if evaluation.style is None:
+        next_style = func.coalesce(func.max(Evaluation.style) + 1, 0)
+        evaluation.style = -1 if evaluation.preview else session.execute(select(next_style)).scalar_one()
+    session.add(evaluation)
+    session.flush()
+    if source and source.inspection and source.converted_sha256:
+        evaluations.record_inspection(session, evaluation, source.inspection, source.converted_sha256)
+    else:
+        session.add(Job(evaluation_id=evaluation.id, family=INSPECTION))

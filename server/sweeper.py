@@ -21,7 +21,7 @@ from lcabench.server.tables import Evaluation, Worker, now
 INTERVAL_SECONDS = 2
 ROUNDS_BETWEEN_TIDYING = 30
 PREVIEW_LIFETIME = timedelta(hours=1)
-ORPHAN_SECONDS = 3600  # an upload with no row may still be on its way in
+ORPHAN_SECONDS = 3600  # a younger file with no row may be about to get one
 
 log = logging.getLogger(__name__)
 
@@ -64,12 +64,12 @@ def rerun_outdated(service: Service) -> None:
     for track in TRACKS.values():
         current = Plan.of(track, DEFAULT_PROFILE).protocol_hash
         alive = (Status.RUNNING, Status.DONE)
-        outdated = (Evaluation.track == track.name, Evaluation.protocol_hash != current, Evaluation.status.in_(alive))
+        outdated = select(Evaluation.id).where(Evaluation.track == track.name, Evaluation.protocol_hash != current)
         with service.sessions() as session:
-            ids = session.scalars(select(Evaluation.id).where(*outdated)).all()
+            ids = session.scalars(outdated.where(Evaluation.status.in_(alive))).all()
         for evaluation_id in ids:
             with service.sessions.begin() as session:
-                if (evaluation := evaluations.lock(session, evaluation_id)) and evaluation.status in alive:
+                if (evaluation := evaluations.lock(session, evaluation_id)).status in alive:
                     evaluations.schedule(session, evaluation)
 
 
@@ -78,7 +78,7 @@ def discard_read_uploads(service: Service) -> None:
     for folder in service.storage.upload_folders():
         with service.sessions() as session, suppress(FileNotFoundError):
             if evaluation := session.get(Evaluation, folder.name):
-                needed = evaluation.status.active and evaluation.card is None
+                needed = evaluations.awaits_inspection(evaluation)
             else:
                 needed = time.time() - folder.stat().st_mtime < ORPHAN_SECONDS
             if not needed:
@@ -90,4 +90,8 @@ def tidy(service: Service) -> None:
         accounts.delete_expired(session)
         session.execute(delete(Worker).where(Worker.alive_until < Clock()))
         session.execute(delete(Evaluation).where(Evaluation.preview, Evaluation.created_at < now() - PREVIEW_LIFETIME))
+        in_use = set(session.scalars(select(Evaluation.converted_sha256).distinct()))
+    for model in service.storage.models():
+        if model.stem not in in_use and time.time() - model.stat().st_mtime > ORPHAN_SECONDS:
+            model.unlink()
     service.broker.prune()

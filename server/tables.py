@@ -4,10 +4,12 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
 
+from pydantic import BaseModel
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Double, Enum, ForeignKey, Index, MetaData, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from lcabench.benchmark.results import Status
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.results import Inspection, Status, Summary
 from lcabench.benchmark.shards import Shard
 
 INSPECTION = "inspection"  # in place of a family, for the job that reads the upload
@@ -25,6 +27,23 @@ class Moment(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+class Document(TypeDecorator[BaseModel]):
+    """A pydantic model, stored as JSON."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        super().__init__()
+        self.model = model
+
+    def process_bind_param(self, value: BaseModel | None, dialect: Dialect) -> object:
+        return value and value.model_dump(mode="json")
+
+    def process_result_value(self, value: object, dialect: Dialect) -> BaseModel | None:
+        return None if value is None else self.model.model_validate(value)
 
 
 class Base(DeclarativeBase):
@@ -70,9 +89,15 @@ class Token(Base):
 class Evaluation(Base):
     __tablename__ = "evaluations"
     __table_args__ = (
-        Index(None, "track", "profile", "protocol_hash", "score"),
+        # Holds all that a board sorts or filters by, so that a large one reads no wide row that it does not show.
+        Index(
+            "ix_evaluations_board",
+            *("track", "profile", "protocol_hash", "public", "overall", "finished_at", "id"),
+            *("clean", "corruption", "cifar10c", "pgd", "bandits", "extra_data", "name", "architecture", "owner_id"),
+        ),
         Index(None, "status", "served_at"),
         Index(None, "owner_id", "model_hash"),
+        Index(None, "created_at"),
     )
 
     # As submitted
@@ -82,19 +107,24 @@ class Evaluation(Base):
     track: Mapped[str]
     profile: Mapped[str]
     settings: Mapped[dict[str, Any]]
+    public: Mapped[bool]
+    extra_data: Mapped[bool]
+    paper_url: Mapped[str]
+    code_url: Mapped[str]
+    notes: Mapped[str]
     preview: Mapped[bool]  # inspected for the upload form, and never run or listed
+    style: Mapped[int] = mapped_column(index=True)  # picks its colour and marker in every plot
+    request_hash: Mapped[str | None] = mapped_column(unique=True)  # a repeated request finds this row
     file_name: Mapped[str]
     file_sha256: Mapped[str]
     file_bytes: Mapped[int] = mapped_column(BigInteger)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     # As inspected
-    card: Mapped[dict[str, Any] | None]
-    converted_sha256: Mapped[str | None]  # names the converted file in storage
+    architecture: Mapped[str | None]
+    converted_sha256: Mapped[str | None] = mapped_column(index=True)  # names the converted file in storage
     model_hash: Mapped[str | None]  # of the weights and their resolved description
-    randomised: Mapped[bool] = mapped_column(default=False)
-    seconds_per_pass: Mapped[float | None]
-    plan: Mapped[dict[str, Any] | None]
+    plan: Mapped[Plan | None] = mapped_column(Document(Plan))
     protocol_hash: Mapped[str | None]
 
     # As it runs
@@ -103,9 +133,19 @@ class Evaluation(Base):
     served_at: Mapped[float] = mapped_column(default=0)  # its last turn on a worker
     error: Mapped[str | None]
     refused: Mapped[bool] = mapped_column(default=False)  # the error is the submission's, not the service's
-    score: Mapped[float | None]  # null unless the evaluation is complete, and so ranked
-    scores: Mapped[dict[str, Any] | None]
     finished_at: Mapped[datetime | None]
+
+    # As ranked: null until the evaluation is complete
+    overall: Mapped[float | None]
+    clean: Mapped[float | None]
+    corruption: Mapped[float | None]
+    cifar10c: Mapped[float | None]
+    pgd: Mapped[float | None]
+    bandits: Mapped[float | None]
+    summary: Mapped[Summary | None] = mapped_column(Document(Summary))
+    sample_scores: Mapped[bytes | None]  # each sample's overall score as float32, for finding ties
+
+    inspection: Mapped[Inspection | None] = mapped_column(Document(Inspection))  # last, as it is the widest
 
     owner: Mapped[User] = relationship()
 
@@ -131,7 +171,6 @@ class Job(Base):
     evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"))
     family: Mapped[str]
     family_hash: Mapped[str | None]
-    seed: Mapped[int] = mapped_column(default=0)
     start: Mapped[int] = mapped_column(default=0)
     stop: Mapped[int] = mapped_column(default=0)
 
@@ -146,7 +185,7 @@ class Job(Base):
 
     @property
     def shard(self) -> Shard:
-        return Shard(self.family, self.seed, self.start, self.stop)
+        return Shard(self.family, self.start, self.stop)
 
 
 class ResultRow(Base):
@@ -162,6 +201,34 @@ class ResultRow(Base):
     value: Mapped[float]
     correct: Mapped[int]
     total: Mapped[int]
+
+
+class ExhibitRow(Base):
+    """An image that the model saw, with its answer."""
+
+    __tablename__ = "exhibits"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"), index=True)
+    family_hash: Mapped[str]
+    family: Mapped[str]
+    condition: Mapped[str]
+    severity: Mapped[int]
+    sample: Mapped[int]
+    label: Mapped[int]
+    answer: Mapped[int]
+    noise_seed: Mapped[int] = mapped_column(BigInteger)
+    packed: Mapped[bytes]
+
+
+class Snapshot(Base):
+    """A board as it stood, for citing. It never changes."""
+
+    __tablename__ = "snapshots"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    board: Mapped[dict[str, Any]]
 
 
 class Worker(Base):

@@ -1,7 +1,6 @@
 """The L-infinity Bandits attack with time and data priors (Ilyas, Engstrom and Madry, 2019)."""
 
 from collections.abc import Sequence
-from itertools import compress
 from math import prod, sqrt
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lcabench.benchmark.attacks.norms import L2, LINF
-from lcabench.benchmark.attacks.proposal import Proposal
+from lcabench.benchmark.attacks.proposal import Proposal, Search
 from lcabench.benchmark.draws import generator
 from lcabench.benchmark.protocol import BANDITS_SETTINGS, BanditsSettings
 from lcabench.benchmark.subject import Batch, Loss, Subject
@@ -29,31 +28,31 @@ def bandits(
 
     `epsilon` holds a radius for each sample. A step costs two queries; as in the original, checking it is free.
     """
-    proposal, pixels = Proposal(batch), batch.pixels
-    size = pixels.shape[-2:]
-    prior_shape = (*pixels.shape[1:-2], *(min(side, settings.prior_side) for side in size))
-    each = (-1, *[1] * (pixels.ndim - 1))
+    search = Search(batch, settings.queries)
+    size = batch.pixels.shape[-2:]
+    prior_shape = (*batch.pixels.shape[1:-2], *(min(side, settings.prior_side) for side in size))
+    each = (-1, *[1] * len(prior_shape))
     epsilon = epsilon.view(each)
     streams = [generator(key) for key in batch.keys.tolist()]
     # The prior is tanh(evidence): adding to the evidence is the exponentiated-gradient update in closed form.
-    evidence = pixels.new_zeros((len(batch), *prior_shape))
+    evidence = batch.pixels.new_zeros((len(batch), *prior_shape))
     for queries in range(2, settings.queries + 1, 2):
-        noise = _normal(streams, prior_shape).to(pixels.device) / sqrt(prod(prior_shape))
+        batch, pixels = search.batch, search.pixels
+        noise = _normal(streams, prior_shape).to(pixels.device, non_blocking=True) / sqrt(prod(prior_shape))
         prior, losses = evidence.tanh(), []
         for side, nudge in enumerate((settings.exploration, -settings.exploration)):
-            probe = pixels + settings.probe_length * L2.steepest(_enlarge(prior + nudge * noise, size))
-            losses.append(loss(subject.logits(batch.at(probe, draw=queries + side)), batch.labels))
+            direction = L2.steepest(_enlarge(prior.add(noise, alpha=nudge), size))
+            probe = batch.at(pixels.add(direction, alpha=settings.probe_length), draw=queries + side)
+            losses.append(loss(subject.logits(probe), batch.labels))
         slope = (losses[0] - losses[1]).nan_to_num(0.0, 0.0, 0.0) / settings.probe_length
-        evidence += settings.prior_rate * slope.view(each) * noise
-        pixels = LINF.project(pixels + settings.image_step * _enlarge(evidence, size).sign(), batch.pixels, epsilon)
-        if stop_early and not (standing := subject.correct(batch.at(pixels))).all():
-            proposal.settle(pixels, queries, ~standing)
-            batch, pixels, evidence, epsilon = batch[standing], pixels[standing], evidence[standing], epsilon[standing]
-            streams = list(compress(streams, standing.tolist()))
-            if not batch:
-                return proposal
-    proposal.settle(pixels, settings.queries)
-    return proposal
+        evidence.addcmul_(slope.view(each), noise, value=settings.prior_rate)
+        stepped = pixels.add(_enlarge(evidence, size).sign(), alpha=settings.image_step)
+        search.move_to(LINF.project(stepped, batch.pixels, epsilon))
+        if stop_early and (kept := search.settle(subject.correct(batch.at(search.pixels)), queries)) is not None:
+            if not search.batch:
+                break
+            evidence, epsilon, streams = evidence[kept], epsilon[kept], [streams[row] for row in kept.tolist()]
+    return search.proposal()
 
 
 def _normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:

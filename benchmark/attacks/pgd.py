@@ -1,7 +1,7 @@
 """Projected gradient descent (Madry et al., 2018), stepping as ART's does."""
 
 from lcabench.benchmark.attacks.norms import Norm
-from lcabench.benchmark.attacks.proposal import Proposal
+from lcabench.benchmark.attacks.proposal import Proposal, Search
 from lcabench.benchmark.protocol import PGD_SETTINGS, PGDSettings
 from lcabench.benchmark.subject import Batch, Loss, Subject, is_correct
 
@@ -17,14 +17,13 @@ def pgd(
     settings: PGDSettings = PGD_SETTINGS,
 ) -> Proposal:
     """Propose each sample's last iterate or, with `stop_early`, its first misclassified one."""
-    proposal, pixels = Proposal(batch), batch.pixels
+    search, stride = Search(batch, settings.steps), epsilon * settings.step_fraction
     for step in range(settings.steps):
-        logits, gradient = subject.gradient(batch.at(pixels, draw=step + 1), loss)
-        if stop_early and not (standing := is_correct(logits, batch.labels)).all():
-            proposal.settle(pixels, step, ~standing)
-            batch, pixels, gradient = batch[standing], pixels[standing], gradient[standing]
-            if not batch:
-                return proposal
-        pixels = norm.project(pixels + epsilon * settings.step_fraction * norm.steepest(gradient), batch.pixels, epsilon)
-    proposal.settle(pixels, settings.steps)
-    return proposal
+        logits, gradient = subject.gradient(search.batch.at(search.pixels, draw=step + 1), loss)
+        if stop_early and (kept := search.settle(is_correct(logits, search.batch.labels), step)) is not None:
+            if not search.batch:
+                break
+            gradient = gradient[kept]
+        stepped = search.pixels.add(norm.steepest(gradient), alpha=stride)
+        search.move_to(norm.project(stepped, search.batch.pixels, epsilon))
+    return search.proposal()

@@ -1,22 +1,53 @@
-"""What an attack hands back."""
+"""What an attack hands back, and the bookkeeping that lets it spend no work on the broken."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lcabench.benchmark.subject import Batch
 
+# Dropping rows makes the host wait for a GPU, so there it is done between runs of steps.
+GPU_STEPS_BETWEEN_DROPS = 8
 
+
+@dataclass(frozen=True)
 class Proposal:
     """For each sample, the attack's best image and the step or query at which it was found."""
 
-    def __init__(self, batch: Batch) -> None:
-        self.pixels = batch.pixels.clone()
-        self.effort = torch.zeros_like(batch.labels)
-        self.open_rows = torch.arange(len(batch), device=batch.labels.device)  # those still under attack
+    pixels: Tensor
+    effort: Tensor
 
-    def settle(self, pixels: Tensor, effort: int, which: Tensor | None = None) -> None:
-        """Fix the proposal for the open rows that `which` marks, or for all of them."""
-        which = torch.ones_like(self.open_rows, dtype=torch.bool) if which is None else which
-        self.pixels[self.open_rows[which]] = pixels[which]
-        self.effort[self.open_rows[which]] = effort
-        self.open_rows = self.open_rows[~which]
+
+class Search:
+    """The samples still under attack, at their current iterates. When a sample is dropped changes no result."""
+
+    def __init__(self, batch: Batch, budget: int) -> None:
+        self.batch, self.pixels = batch, batch.pixels
+        self._proposal = Proposal(batch.pixels.clone(), torch.full_like(batch.labels, budget))
+        self._rows = torch.arange(len(batch), device=batch.labels.device)
+        self._moving = torch.ones_like(batch.labels, dtype=torch.bool)
+        self._interval = GPU_STEPS_BETWEEN_DROPS if batch.pixels.is_cuda else 1
+        self._checks = 0
+
+    def move_to(self, pixels: Tensor) -> None:
+        moving = self._moving.view(-1, *[1] * (pixels.ndim - 1))
+        self.pixels = pixels if self._interval == 1 else torch.where(moving, pixels, self.pixels)
+
+    def settle(self, standing: Tensor, effort: int) -> Tensor | None:
+        """Stop the samples that have fallen. If rows are dropped, return the positions of those kept."""
+        efforts = self._proposal.effort
+        efforts[self._rows] = efforts[self._rows].masked_fill(self._moving & ~standing, effort)
+        self._moving &= standing
+        self._checks += 1
+        if self._checks % self._interval or self._moving.all():
+            return None
+        self._proposal.pixels[self._rows] = self.pixels
+        kept = self._moving.nonzero().squeeze(1)
+        self.batch, self.pixels = self.batch[kept], self.pixels[kept]
+        self._rows, self._moving = self._rows[kept], self._moving[kept]
+        return kept
+
+    def proposal(self) -> Proposal:
+        self._proposal.pixels[self._rows] = self.pixels
+        return self._proposal

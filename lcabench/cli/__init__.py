@@ -1,1 +1,45 @@
-"""The command line."""
+"""The `lcabench` command. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from lcabench.benchmark.errors import InputError
+from lcabench.cli import data, gating, local, remote, serving, users
+from lcabench.cli.exits import Exit, ServiceError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    *(serving.serve, serving.worker, serving.migrate),
+    *(local.inspect, local.evaluate, local.train),
+    *(remote.submit, gating.gate),
+):
+    app.command()(command)
+app.add_typer(users.app, name="user")
+app.add_typer(data.app, name="data")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("lcabench"))
+        raise typer.Exit
+
+
+@app.callback()
+def lcabench(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A self-hosted robustness leaderboard that runs the LCANets protocol."""
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, ServiceError, OSError) as error:
+        print(f"lcabench: {error}", file=sys.stderr)
+        sys.exit(Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAILURE)
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(Exit.FAILURE)  # Python's own status, 1, would say that a gate had failed

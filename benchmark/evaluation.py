@@ -1,0 +1,89 @@
+"""The whole protocol on one model, in this process."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+import torch
+from torch import nn
+
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.measurements import Measurements
+from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.protocol import DEFAULT_PROFILE, SEEDS, get_profile
+from lcabench.benchmark.results import OwnModel, Result, Status, software, warnings_of
+from lcabench.benchmark.runner import run_shard
+from lcabench.benchmark.shards import split
+from lcabench.benchmark.subject import Subject, best_device
+
+
+def evaluate(
+    model: nn.Module,
+    track: str = "cifar10",
+    profile: str = DEFAULT_PROFILE,
+    *,
+    samples: int | None = None,
+    seeds: Iterable[int] = SEEDS,
+    only: str | Iterable[str] | None = None,
+    paper_exact: bool = False,
+    name: str | None = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> Result:
+    """Run the protocol on a module that maps [0, 1] pixels to logits. The module is left as it was.
+
+    `samples` replaces the profile's count, and `only` names families. Without `device`, a model that is on a GPU
+    runs there, and any other runs on the first GPU if there is one.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"evaluate takes an nn.Module, not {type(model).__name__}. load_model reads one from a file.")
+    families = only.split(",") if isinstance(only, str) else only
+    plan = Plan.of(get_track(track), profile, samples=samples, seeds=seeds, only=families, paper_exact=paper_exact)
+    dataset = datasets.ensure(get_track(track))
+    card = getattr(model, "card", None) if isinstance(model, Network) else None
+    name = name or (card.architecture if card else type(model).__name__)
+
+    with _borrowed(model, device) as place, progress_bar(f"Evaluating {name}", show=progress) as report:
+        subject = Subject(model, dataset, place, batch_size)
+        measured, done = [], 0
+        for shard in split(plan, subject.seconds_per_pass, early_estimates=False):
+            measured.append(run_shard(subject, dataset, plan, shard).measured)
+            report(done := done + shard.work, plan.work)
+
+    measurements = Measurements.of(plan, measured)
+    return Result(
+        id=secrets.token_hex(8),
+        name=name,
+        status=Status.DONE,
+        track=plan.track,
+        profile=get_profile(profile) if samples is None else None,
+        model=card or OwnModel(architecture=type(model).__name__),
+        plan=plan,
+        results=measurements.rows(),
+        scores=measurements.scores(),
+        outcomes=measurements.packed(),
+        warnings=warnings_of(card, plan, subject.randomised),
+        devices=[subject.device_name],
+        software=software(),
+    )
+
+
+@contextmanager
+def _borrowed(model: nn.Module, device: str | None) -> Iterator[torch.device]:
+    """Put the model in evaluation mode on the chosen device, and give it back as it came."""
+    origin = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
+    place = origin if device is None and origin.type == "cuda" else best_device(device)
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval().to(place)
+        yield place
+    finally:
+        model.to(origin)
+        for module, training in modes.items():
+            module.training = training

@@ -1,0 +1,82 @@
+"""Decides whether a model may ship: no score below its floor, and none too far below a baseline's."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+
+from lcabench.benchmark.comparison import Pairing, pair
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.measurements import OVERALL, Measurements
+from lcabench.benchmark.protocol import FAMILIES, cell_title
+from lcabench.benchmark.statistics import Difference
+
+FALSE_ALARMS = 0.05  # over all of a gate's comparisons together
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    UNDECIDED = "undecided"
+    FAILED = "failed"
+
+
+class Check(BaseModel):
+    """Figures are in points: percent of the samples."""
+
+    score: str
+    rule: str
+    verdict: Verdict
+    value: float = Field(description="The score, or its change from the baseline.")
+    low: float
+    high: float
+    dropped_cells: dict[str, float] = Field({}, description="For a failed family, the cells that fell, worst first.")
+
+
+class Decision(BaseModel):
+    verdict: Verdict
+    checks: list[Check]
+
+
+def decide(model: Measurements, baseline: Measurements | None, max_drop: float, floors: Mapping[str, float]) -> Decision:
+    checks = [_floor_check(model, name, floor) for name, floor in floors.items()]
+    if baseline:
+        pairing = _complete_pairing(model, baseline)
+        families = [name for name in pairing.gains if name != OVERALL]
+        checks += [_drop_check(pairing, name, max_drop, tail=FALSE_ALARMS / len(families)) for name in families]
+    if not checks:
+        raise InputError("There is nothing to check. Give --baseline, --min or both.")
+    return Decision(verdict=max((check.verdict for check in checks), key=list(Verdict).index), checks=checks)
+
+
+def _verdict(low: float, high: float, least: float) -> Verdict:
+    return Verdict.PASSED if low >= least else Verdict.FAILED if high < least else Verdict.UNDECIDED
+
+
+def _floor_check(model: Measurements, name: str, floor: float) -> Check:
+    if name not in model.by_sample or not (score := model.estimate(model.by_sample[name])):
+        raise InputError(f"The result has no {name} score. It has {', '.join(model.by_sample)}.")
+    value, low, high = 100 * score.accuracy, 100 * score.low, 100 * score.high
+    return Check(score=name, rule=f"at least {floor:g}", verdict=_verdict(low, high, floor), value=value, low=low, high=high)
+
+
+def _complete_pairing(model: Measurements, baseline: Measurements) -> Pairing:
+    """A family that went unchecked could hide the very drop that the gate is there to stop."""
+    pairing = pair(model, baseline)
+    if unpaired := [name for name in baseline.plan.hashes if name not in pairing.gains]:
+        raise InputError(
+            f"The baseline's {', '.join(unpaired)} results have no counterpart: the model lacks them, or they come from "
+            "other data or attack rules. Evaluate both models in the same way."
+        )
+    return pairing
+
+
+def _drop_check(pairing: Pairing, family: str, max_drop: float, tail: float) -> Check:
+    # Models that agree on every sample of every cell are the same model, as far as any sample size can tell.
+    change = Difference(mean=0, low=0, high=0) if pairing.identical else pairing.difference(pairing.gains[family], tail)
+    value, low, high = 100 * change.mean, 100 * change.low, 100 * change.high
+    verdict = _verdict(low, high, -max_drop)
+    check = Check(score=family, rule=f"drops at most {max_drop:g}", verdict=verdict, value=value, low=low, high=high)
+    if verdict == Verdict.FAILED:
+        changes = {cell_title(cell): 100 * float(pairing.cell_gains[cell].mean()) for cell in FAMILIES[family].cells}
+        check.dropped_cells = {cell: changes[cell] for cell in sorted(changes, key=changes.__getitem__) if changes[cell] < -max_drop}
+    return check

@@ -1,0 +1,119 @@
+"""Per-sample outcomes, and the rows and scores that follow from them."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.protocol import families_of
+from lcabench.benchmark.results import Result, Row, Scores, Summary
+from lcabench.benchmark.shards import STANDING, Measured
+from lcabench.benchmark.statistics import Estimate, estimate
+
+OVERALL = "overall"
+UNMEASURED = -2
+
+Table = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What an evaluation has measured so far."""
+
+    plan: Plan
+    labels: NDArray[np.int16]  # (seed, position)
+    outcomes: dict[str, NDArray[np.int16]]  # by family, (seed, position, cell)
+
+    @classmethod
+    def of(cls, plan: Plan, shards: Iterable[Measured]) -> Self:
+        labels = np.full((len(plan.seeds), plan.samples), UNMEASURED, np.int16)
+        outcomes = {
+            family.name: np.full((*labels.shape, len(family.cells)), UNMEASURED, np.int16) for family in plan.families
+        }
+        for measured in shards:
+            labels[:, measured.shard.positions] = measured.labels
+            outcomes[measured.shard.family][:, measured.shard.positions] = measured.outcomes
+        return cls(plan, labels, outcomes)
+
+    @classmethod
+    def unpack(cls, result: Result) -> Self:
+        """The outcomes in a result document, which holds neither labels nor the attacks' efforts."""
+        assert result.plan is not None
+        measurements = cls.of(result.plan, ())
+        for family, table in measurements.outcomes.items():
+            if family in result.outcomes:
+                packed = np.frombuffer(base64.b64decode(result.outcomes[family]), np.uint8)
+                if len(packed) != (table.size + 7) // 8:
+                    raise InputError(f"The {family} outcomes in the result {result.name!r} do not fit its plan.")
+                table[:] = np.where(np.unpackbits(packed, count=table.size), STANDING, 0).reshape(table.shape)
+        return measurements
+
+    def packed(self) -> dict[str, str]:
+        return {
+            family: base64.b64encode(np.packbits(table == STANDING).tobytes()).decode()
+            for family, table in self.outcomes.items()
+            if (table != UNMEASURED).all()
+        }
+
+    @cached_property
+    def standing(self) -> dict[str, Table]:
+        """By family, (seed, position, cell): 1 if the sample stood, 0 if not, NaN if it is not measured yet."""
+        return {name: np.where(table == UNMEASURED, np.nan, table == STANDING) for name, table in self.outcomes.items()}
+
+    @cached_property
+    def by_sample(self) -> dict[str, Table]:
+        """Each sample's score in each family and, if the plan has every scored family, overall."""
+        scores = {name: table.mean(axis=2) for name, table in self.standing.items()}
+        scored = [family.name for family in families_of(get_track(self.plan.track)) if family.scored]
+        if all(name in scores for name in scored):
+            scores[OVERALL] = np.mean([scores[name] for name in scored], axis=0)
+        return scores
+
+    def rows(self) -> list[Row]:
+        rows = []
+        for family in self.plan.families:
+            standing = self.standing[family.name]
+            correct, total = (standing == 1).sum(axis=1).tolist(), (standing >= 0).sum(axis=1).tolist()
+            rows += [
+                Row(**cell._asdict(), seed=seed, correct=correct[line][column], total=total[line][column])
+                for column, cell in enumerate(family.cells)
+                for line, seed in enumerate(self.plan.seeds)
+                if total[line][column]
+            ]
+        return rows
+
+    def summary(self) -> Summary:
+        families = {name: score for name, table in self.by_sample.items() if (score := self.estimate(table))}
+        return Summary(overall=families.pop(OVERALL, None), families=families)
+
+    def scores(self) -> Scores:
+        scores = Scores(**dict(self.summary()))
+        for family in self.plan.families:
+            for column, cell in enumerate(family.cells):
+                if point := self.estimate(self.standing[family.name][:, :, column]):
+                    scores.curves.setdefault(family.name, {}).setdefault(cell.condition, []).append(point)
+        return scores
+
+    def by_class(self) -> dict[str, dict[str, Estimate]]:
+        """The scores of each class that has a measured sample."""
+        classes = {}
+        for label, name in enumerate(get_track(self.plan.track).classes):
+            tables = {family: np.where(self.labels == label, table, np.nan) for family, table in self.by_sample.items()}
+            if scores := {family: score for family, table in tables.items() if (score := self.estimate(table))}:
+                classes[name] = scores
+        return classes
+
+    def estimate(self, scores: Table) -> Estimate | None:
+        """The mean of one score for each (seed, position)."""
+        return estimate(scores, self._images, self.plan.seeds)
+
+    @cached_property
+    def _images(self) -> NDArray[np.int64]:
+        return self.plan.indices

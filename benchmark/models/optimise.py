@@ -1,0 +1,58 @@
+"""A faster copy of a model that computes the same function."""
+
+import copy
+from collections import Counter
+from contextlib import suppress
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from lcabench.benchmark.lca.layers import LCAConv
+from lcabench.benchmark.models.graph import GraphNetwork
+
+TOLERANCE = 1e-4  # of the largest output
+
+
+def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
+    """A frozen, channels-last copy with batch-norm folded in; or `model` itself, if the copy answers `probe` otherwise.
+
+    A caller's own module may do anything, so any failure here means only that it runs as it is.
+    """
+    with suppress(Exception):
+        faster = copy.deepcopy(model).requires_grad_(False)
+        with suppress(Exception):  # control flow that depends on the input cannot be traced
+            _fold_batch_norm(faster)
+        for module in faster.modules():
+            if type(module) is nn.Conv2d:
+                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        expected, found = _answer(model, probe), _answer(faster, probe)
+        if (found - expected).abs().max() <= TOLERANCE * expected.abs().max():
+            return faster
+    return model
+
+
+@torch.no_grad()
+def _answer(model: nn.Module, probe: Tensor) -> Tensor:
+    output: Tensor = model(probe.clone())
+    return output
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return isinstance(module, LCAConv | GraphNetwork) or super().is_leaf_module(module, name)
+
+
+def _fold_batch_norm(model: nn.Module) -> None:
+    """The trace only finds the pairs. The model's own `forward` still runs, so no branch of it is frozen."""
+    # Tracing leaves proxies in any attribute that `forward` sets, so it gets a copy of its own.
+    calls = _Tracer().trace(copy.deepcopy(model)).find_nodes(op="call_module")
+    uses = Counter(call.target for call in calls)
+    for call in calls:
+        source = call.args[0] if call.args else None
+        if not (source in calls and len(source.users) == 1 and uses[call.target] == uses[source.target] == 1):
+            continue
+        conv, norm = model.get_submodule(source.target), model.get_submodule(call.target)
+        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.running_var is not None:
+            model.set_submodule(source.target, fuse_conv_bn_eval(conv, norm))
+            model.set_submodule(call.target, nn.Identity())

@@ -1,0 +1,3 @@
+from lcabench.cli import main
+
+main()

@@ -1,0 +1,91 @@
+"""Talking to a service from a pipeline. A call outlasts a restart of the server."""
+
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.results import Status
+from lcabench.cli.exits import ServiceError
+
+FIRST_CONTACT_SECONDS = 10  # a wrong address should not take minutes to show
+OUTAGE_SECONDS = 600
+RETRY_SECONDS = 1
+POLL_SECONDS = (0.25, 5)
+UNAVAILABLE = (502, 503, 504)
+
+Document = dict[str, Any]
+
+
+class Client:
+    def __init__(self, url: str, token: str | None) -> None:
+        url = url.strip().rstrip("/")
+        self.url = url if "://" in url else f"http://{url}"
+        headers = {"Authorization": f"Bearer {token.strip()}"} if token and token.strip() else {}
+        try:
+            self._http = httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, timeout=httpx.Timeout(120, connect=5))
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise InputError(f"LCABENCH_URL or LCABENCH_TOKEN is not usable: {error}.") from None
+        self._patience = FIRST_CONTACT_SECONDS
+
+    def submit(self, files: dict[str, Path], fields: Document) -> Document:
+        # The service refuses a bad token before it reads the file, and then the reason may be lost in the sending.
+        self._call("GET", "/submissions", params={"mine": True, "limit": 1})
+        with ExitStack() as stack:
+            opened = {field: (path.name, stack.enter_context(path.open("rb"))) for field, path in files.items()}
+            return self._call("POST", "/submissions", files=opened, data=fields)
+
+    def get(self, submission_id: str) -> Document:
+        return self._call("GET", f"/submissions/{submission_id}")
+
+    def latest(self, **search: Any) -> list[Document]:
+        listed: list[Document] = self._call("GET", "/submissions", params=search)["submissions"]
+        return listed
+
+    def wait(self, submission: Document) -> Document:
+        """Follow a submission to its end."""
+        started, warned = time.monotonic(), False
+        with progress_bar(f"Evaluating {submission['name']}", show=Status(submission["status"]).active) as report:
+            while progress := submission["progress"]:
+                report(progress["fraction"], 1)
+                waited = time.monotonic() - started
+                if not progress["workers"] and not warned and waited > FIRST_CONTACT_SECONDS:
+                    warned = True
+                    print("No worker is running. The submission waits for one.", file=sys.stderr)
+                time.sleep(min(max(waited / 50, POLL_SECONDS[0]), POLL_SECONDS[1]))
+                submission = self.get(submission["id"])
+            report(1, 1)
+        return submission
+
+    def _call(self, method: str, path: str, **request: Any) -> Document:
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                response = self._http.request(method, path, **request)
+                if response.status_code not in UNAVAILABLE:
+                    break
+                trouble = f"status {response.status_code}"
+            except httpx.TransportError as error:
+                trouble = str(error) or type(error).__name__
+            if time.monotonic() > deadline:
+                raise ServiceError(f"The service at {self.url} does not answer ({trouble}). Check LCABENCH_URL.")
+            time.sleep(RETRY_SECONDS)
+        self._patience = OUTAGE_SECONDS
+        if not response.headers.get("content-type", "").startswith("application/json"):
+            moved = f" It points to {response.headers['location']}." if response.is_redirect else ""
+            raise ServiceError(f"{self.url} answered {response.status_code}, and not as lcabench does.{moved}")
+        document: Document = response.json()
+        if response.is_error:
+            raise (InputError if response.is_client_error else ServiceError)(document.get("detail", response.text))
+        return document
+
+
+def require_success(submission: Document) -> None:
+    if submission["status"] != Status.DONE:
+        reason = submission.get("error") or f"The evaluation of {submission['name']} is {submission['status']}."
+        raise (InputError if submission.get("refused") else ServiceError)(reason)

@@ -1,0 +1,115 @@
+"""`lcabench gate`."""
+
+import json as jsonlib
+import math
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lcabench.benchmark.errors import InputError
+from lcabench.cli import options
+from lcabench.cli.exits import Exit
+
+if TYPE_CHECKING:
+    from lcabench.benchmark.results import Result
+    from lcabench.cli.client import Client
+
+SUBMISSION_ID = re.compile(r"[0-9a-f]{16}")
+
+Report = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the decision to this file too.")]
+
+
+def gate(
+    model: Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or a file from --json.")],
+    baseline: Annotated[str | None, typer.Option(help="An id, a file, or the name of one of your entries.")] = None,
+    max_drop: Annotated[str, typer.Option(metavar="POINTS", help="How far a family's score may fall.")] = "2",
+    floors: Annotated[
+        list[str] | None, typer.Option("--min", metavar="SCORE=PERCENT", help="A floor, such as pgd=20 or overall=50.")
+    ] = None,
+    junit: Report = None,
+    markdown: Report = None,
+    json: options.Json = False,
+    url: options.Url = options.DEFAULT_URL,
+    token: options.Token = None,
+) -> None:
+    """Stop a less robust model from shipping. Exits 0 if it passes, 1 if it fails, and 4 if the sample cannot tell."""
+    from lcabench.benchmark.gate import Verdict, decide
+    from lcabench.benchmark.measurements import Measurements
+    from lcabench.cli import gate_reports
+    from lcabench.cli.client import Client
+
+    allowed, least = _points("--max-drop", max_drop), dict(map(_floor, floors or []))
+    client = Client(url, token)
+    result = _find(model, client)
+    reference = None if baseline is None else _find(baseline, client, like=result)
+    decision = decide(Measurements.unpack(result), reference and Measurements.unpack(reference), allowed, least)
+
+    subject = " against ".join(f"{each.name} ({each.id})" for each in (result, reference) if each)
+    subject = "".join(filter(str.isprintable, subject))
+    for path, render in ((junit, gate_reports.as_junit), (markdown, gate_reports.as_markdown)):
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(render(decision, subject), encoding="utf-8")
+    print(decision.model_dump_json(indent=2) if json else gate_reports.as_text(decision, subject))
+    statuses = {Verdict.PASSED: Exit.DONE, Verdict.FAILED: Exit.GATE_FAILED, Verdict.UNDECIDED: Exit.GATE_UNDECIDED}
+    raise typer.Exit(statuses[decision.verdict])
+
+
+def _find(reference: str, client: "Client", like: "Result | None" = None) -> "Result":
+    from lcabench.benchmark.results import Result
+    from lcabench.cli.client import require_success
+
+    reference = reference.strip()
+    if reference.lower().endswith(".json") or (_is_json_file(Path(reference))):
+        return _read(Path(reference))
+    if not SUBMISSION_ID.fullmatch(reference):
+        if like is None:
+            raise InputError(f"{reference!r} is neither a submission's id nor a result file.")
+        # Only the caller's own: anyone could give a weak model the baseline's name.
+        entries = client.latest(name=reference, track=like.track, status="done", mine=True, limit=2)
+        if not (ids := [entry["id"] for entry in entries if entry["id"] != like.id]):
+            raise InputError(f"You have no other finished {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?")
+        reference = ids[0]
+    submission = client.wait(client.get(reference))
+    require_success(submission)
+    return Result.model_validate(submission)
+
+
+def _is_json_file(path: Path) -> bool:
+    """An entry's name is often its checkpoint's, and that file may lie here too."""
+    try:
+        with path.open("rb") as file:
+            return file.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+    except (OSError, ValueError):
+        return False
+
+
+def _read(path: Path) -> "Result":
+    from lcabench.benchmark.results import Result, Status
+
+    try:
+        result = Result.model_validate(jsonlib.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path} is not a result. Write one with `lcabench evaluate FILE --json`.") from None
+    if result.status != Status.DONE or not result.plan or result.outcomes.keys() != result.plan.hashes.keys():
+        raise InputError(f"{path} holds an unfinished result. Write it with `lcabench submit FILE --wait --json`.")
+    return result
+
+
+def _floor(text: str) -> tuple[str, float]:
+    name, _, number = text.partition("=")
+    return name.strip().lower(), _points(f"--min {name.strip()}=", number)
+
+
+def _points(option: str, text: str) -> float:
+    try:
+        points = float(text.strip().removesuffix("%"))
+    except ValueError:
+        points = math.nan
+    if not 0 <= points <= 100:
+        raise InputError(f"{option} takes a number of points from 0 to 100, such as 2.5, not {text!r}.")
+    return points

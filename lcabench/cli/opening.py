@@ -1,0 +1,39 @@
+"""Opening the service from a command."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+from lcabench.benchmark.errors import InputError
+from lcabench.cli.exits import ServiceError
+
+if TYPE_CHECKING:
+    from lcabench.server.service import Service
+
+
+@contextmanager
+def open_service() -> Iterator["Service"]:
+    """The service that the environment describes, with its database migrated."""
+    from alembic.util import CommandError
+    from pydantic import ValidationError
+    from sqlalchemy.exc import ArgumentError, OperationalError
+
+    from lcabench.migrations.upgrade import upgrade
+    from lcabench.server.service import Service
+    from lcabench.server.settings import Settings
+
+    try:
+        service = Service(Settings())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"LCABENCH_{str(fault['loc'][0]).upper()}: {fault['msg']}.") from None
+    except ArgumentError:
+        raise InputError("LCABENCH_DATABASE_URL must look like postgresql://user:password@host/database.") from None
+    with closing(service):
+        try:
+            upgrade(service.engine)
+        except OperationalError as error:
+            raise ServiceError(f"The database cannot be used: {error.orig}") from None
+        except CommandError as error:
+            raise ServiceError(f"The database comes from a newer lcabench, so upgrade this one. {error}") from None
+        yield service

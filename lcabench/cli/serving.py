@@ -1,0 +1,128 @@
+"""Commands that run the service."""
+
+import logging
+import signal
+import socket
+import sys
+import tempfile
+from ipaddress import ip_address
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.errors import InputError
+from lcabench.cli import options
+from lcabench.cli.exits import ServiceError
+from lcabench.cli.opening import open_service
+
+if TYPE_CHECKING:
+    from lcabench.server.service import Service
+
+FIRST_USER = "admin"
+SHUTDOWN_SECONDS = 3
+
+Unconfined = Annotated[
+    bool, typer.Option("--unconfined", help="Read uploads without confinement. Only for uploaders whom you trust.")
+]
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="0.0.0.0 serves other machines too.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    workers: Annotated[int, typer.Option(min=0, help="Workers to start here; 0 starts none.")] = 1,
+    unconfined: Unconfined = False,
+) -> None:
+    """Run the leaderboard, its API and its workers until Ctrl-C."""
+    import uvicorn
+
+    from lcabench.app import create_app
+    from lcabench.benchmark.home import home
+    from lcabench.server import submissions
+    from lcabench.workers.confinement import obstacle
+    from lcabench.workers.supervisor import supervising
+
+    _log_to_stderr()
+    listener = _listen(host, port)
+    if workers and not unconfined and (reason := obstacle()):
+        if not ip_address(listener.getsockname()[0]).is_loopback:
+            raise ServiceError(_unconfinable(reason))
+        unconfined = True
+        logging.warning("Uploads are read without confinement (%s), so this serves only this machine.", reason)
+    with open_service() as service:
+        (spool := home() / "spool").mkdir(exist_ok=True)
+        tempfile.tempdir = str(spool)  # where uploads wait; the system's own folder may be in memory
+        submissions.submit_examples(service)
+        service.broker.wake()  # creates the embedded broker's tables before workers race to
+        # Without an access log: sign-in links would appear in it.
+        config = uvicorn.Config(
+            create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+        )
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # uvicorn raises these again when it has stopped
+            signal.signal(stop, lambda *_: sys.exit(0))
+        with supervising(workers, ["--unconfined"] * unconfined):
+            _greet(service, host, listener.getsockname()[1])
+            uvicorn.Server(config).run([listener])
+
+
+def worker(
+    device: options.Device = None,
+    unconfined: Unconfined = False,
+    supervised: Annotated[bool, typer.Option(hidden=True)] = False,
+) -> None:
+    """Evaluate queued models until Ctrl-C."""
+    from lcabench.workers.confinement import die_with_parent, obstacle
+
+    if supervised:
+        die_with_parent()
+    elif not unconfined and (reason := obstacle()):
+        raise ServiceError(_unconfinable(reason))
+
+    from lcabench.workers.worker import run_worker
+
+    _log_to_stderr()
+    with open_service() as service:
+        run_worker(service, device, confined=not unconfined)
+
+
+def migrate() -> None:
+    """Bring the database up to this release. Every command that opens it does so too."""
+    with open_service():
+        print("The database is up to date.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+
+
+def _greet(service: "Service", host: str, port: int) -> None:
+    from lcabench.benchmark.data import datasets
+    from lcabench.server import accounts
+
+    host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    address = f"http://{host}:{port}"
+    with service.sessions.begin() as session:
+        user = accounts.find_user(session, FIRST_USER) or accounts.add_user(session, FIRST_USER)
+        lines = [f"lcabench is at {address}", f"Sign in, once: {accounts.sign_in_link(session, user, address)}"]
+    lines += [
+        f"{track.title} is not installed, and downloads on first use. With no network, "
+        f"run `lcabench data add {track.name} PATH`."
+        for track in TRACKS.values()
+        if not datasets.installed(track)
+    ]
+    print(*lines, "Ctrl-C stops everything.", sep="\n", flush=True)
+
+
+def _unconfinable(reason: str) -> str:
+    return (
+        f"Uploads cannot be confined on this machine ({reason}). Use Linux 5.13 or later with Landlock and "
+        "libseccomp, or pass --unconfined if you trust everyone who has an account."
+    )
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("lcabench").setLevel(logging.INFO)

@@ -1,0 +1,28 @@
+"""Who may see an entry, and who may change it. Every route finds its entries here."""
+
+from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy.orm import Session
+
+from lcabench.server.errors import ForbiddenError, NotFoundError
+from lcabench.server.tables import Evaluation, User
+
+
+def visible_to(user: User | None) -> ColumnElement[bool]:
+    return or_(Evaluation.public, Evaluation.owner_id == user.id) if user else Evaluation.public.expression
+
+
+def may_change(user: User | None, evaluation: Evaluation) -> bool:
+    return user is not None and user.id == evaluation.owner_id
+
+
+def get_visible(session: Session, evaluation_id: str, user: User | None) -> Evaluation:
+    wanted = select(Evaluation).where(Evaluation.id == evaluation_id, visible_to(user))
+    if evaluation_id.isalnum() and (evaluation := session.scalar(wanted)):
+        return evaluation
+    raise NotFoundError("There is no such submission, or it is private.")
+
+
+def get_owned(session: Session, evaluation_id: str, user: User) -> Evaluation:
+    if may_change(user, evaluation := get_visible(session, evaluation_id, user)):
+        return evaluation
+    raise ForbiddenError("Only a submission's owner can do that.")

@@ -1,0 +1,67 @@
+"""Routes that rank and compare."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel
+
+from lcabench.benchmark import protocol
+from lcabench.benchmark.data.tracks import TRACKS, Track
+from lcabench.server import comparisons, exports, snapshots
+from lcabench.server.api.dependencies import Database, Member, Visitor
+from lcabench.server.api.downloads import CSV, TEX, attachment, gives
+from lcabench.server.fields import ProfileName, TrackName
+from lcabench.server.leaderboard import Leaderboard, PagedSelection, Selection, leaderboard
+
+router = APIRouter(tags=["Leaderboards"])
+
+
+class Board(BaseModel):
+    track: TrackName
+    profile: ProfileName
+
+
+class Protocol(BaseModel):
+    seeds: tuple[int, ...] = protocol.SEEDS
+    profiles: dict[str, int] = protocol.PROFILES
+    families: list[protocol.Family] = list(protocol.FAMILIES.values())
+    tracks: list[Track] = list(TRACKS.values())
+
+
+@router.get("/leaderboard")
+def get_leaderboard(selection: Annotated[PagedSelection, Query()], session: Database) -> Leaderboard:
+    return leaderboard(session, selection, selection.limit, selection.offset)
+
+
+@router.get("/leaderboard.csv", response_class=Response, responses=gives(CSV))
+def leaderboard_as_csv(selection: Annotated[Selection, Query()], session: Database) -> Response:
+    table = exports.board_csv(leaderboard(session, selection))
+    return attachment(table, CSV, f"lcabench-{selection.track}-{selection.profile}.csv")
+
+
+@router.get("/leaderboard.tex", response_class=Response, responses=gives(TEX))
+def leaderboard_as_latex(selection: Annotated[Selection, Query()], session: Database) -> Response:
+    table = exports.board_latex(leaderboard(session, selection))
+    return attachment(table, TEX, f"lcabench-{selection.track}-{selection.profile}.tex")
+
+
+@router.post("/snapshots", status_code=201)
+def take_snapshot(board: Board, session: Database, _: Member) -> snapshots.DatedBoard:
+    """Keep the board as it stands, at an address that a paper can cite."""
+    return snapshots.take(session, board.track, board.profile)
+
+
+@router.get("/snapshots/{id}")
+def get_snapshot(id: str, session: Database) -> snapshots.DatedBoard:
+    return snapshots.get(session, id)
+
+
+@router.get("/compare")
+def compare(id: Annotated[list[str], Query()], session: Database, visitor: Visitor) -> list[comparisons.Compared]:
+    """Repeat `id` for each model. Differences are paired, and taken against the first."""
+    return comparisons.compare(comparisons.choose(session, id, visitor))
+
+
+@router.get("/protocol")
+def get_protocol() -> Protocol:
+    return Protocol()

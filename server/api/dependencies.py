@@ -1,0 +1,85 @@
+"""What routes ask for by name: the service, a database session, the caller, and an entry that they may touch."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy.orm import Session
+
+from lcabench.server import access, accounts, evaluations
+from lcabench.server.errors import ForbiddenError
+from lcabench.server.service import Service
+from lcabench.server.tables import Evaluation, TokenKind, User
+
+CSRF_HEADER = "X-CSRF-Token"
+
+_bearer = HTTPBearer(auto_error=False, description="A token from `lcabench user add NAME`.")
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+def _session(service: TheService) -> Iterator[Session]:
+    with service.sessions() as session:
+        yield session
+
+
+Database = Annotated[Session, Depends(_session, scope="function")]
+
+
+def cookie_name(request: Request) -> str:
+    """Browsers share cookies between a host's ports, and two services there must not sign each other out."""
+    return f"lcabench_{request.url.port or 'session'}"
+
+
+def _unauthorised(message: str) -> HTTPException:
+    return HTTPException(401, message, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _visitor(
+    request: Request, service: TheService, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> User | None:
+    # A session of its own, so that no connection is held while an upload streams in.
+    with service.sessions() as session:
+        if bearer:
+            if user := accounts.holder(session, bearer.credentials, TokenKind.API):
+                return user
+            raise _unauthorised("The API token is not valid here. `lcabench user token NAME` prints a new one.")
+        secret = request.cookies.get(cookie_name(request), "")
+        user = accounts.holder(session, secret, TokenKind.SESSION) if secret else None
+    if user and request.method not in ("GET", "HEAD"):
+        sent = request.headers.get(CSRF_HEADER, "")
+        if not secrets.compare_digest(sent.encode(), accounts.csrf_token(secret).encode()):
+            raise ForbiddenError("The request did not come from one of this service's pages. Reload the page.")
+    return user
+
+
+Visitor = Annotated[User | None, Depends(_visitor)]
+
+
+async def _member(visitor: Visitor) -> User:
+    if visitor is None:
+        raise _unauthorised("Sign in, or send an API token as `Authorization: Bearer TOKEN`.")
+    return visitor
+
+
+Member = Annotated[User, Depends(_member)]
+
+
+def _visible(id: str, session: Database, visitor: Visitor) -> Evaluation:
+    return access.get_visible(session, id, visitor)
+
+
+def _owned(id: str, session: Database, member: Member) -> Evaluation:
+    return evaluations.lock(session, access.get_owned(session, id, member).id)
+
+
+Visible = Annotated[Evaluation, Depends(_visible)]
+Owned = Annotated[Evaluation, Depends(_owned)]  # and locked, until the route commits

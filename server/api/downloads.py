@@ -1,0 +1,51 @@
+"""Routes that give one submission's results as files."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.server import evaluations, exports
+from lcabench.server.api.dependencies import Database, Visible
+
+CSV, SVG, TEX, BINARY = "text/csv", "image/svg+xml", "application/x-tex", "application/octet-stream"
+
+router = APIRouter(prefix="/submissions/{id}", tags=["Downloads"], default_response_class=Response)
+
+
+def gives(media_type: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {}}}}
+
+
+def attachment(content: str | bytes, media_type: str, name: str) -> Response:
+    """`name` is ours, never a user's."""
+    return Response(content, media_type=media_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+
+
+@router.get("/results.csv", responses=gives(CSV))
+def results(evaluation: Visible, session: Database) -> Response:
+    """The count for each cell and seed."""
+    table = exports.results_csv(evaluations.measurements(session, evaluation))
+    return attachment(table, CSV, f"{evaluation.id}-results.csv")
+
+
+@router.get("/outcomes.csv", responses=gives(CSV))
+def outcomes(evaluation: Visible, session: Database) -> Response:
+    """Every sample's outcome in every cell. Each figure on the board can be recomputed from it."""
+    table = exports.outcomes_csv(evaluations.measurements(session, evaluation))
+    return attachment(table, CSV, f"{evaluation.id}-outcomes.csv")
+
+
+@router.get("/adversarial.npz", responses=gives(BINARY))
+def adversarial_examples(evaluation: Visible, session: Database) -> Response:
+    """For each attack and radius, a few images that the model misclassifies, as NumPy arrays."""
+    arrays = exports.adversarial_npz(get_track(evaluation.track), evaluations.exhibits(session, evaluation))
+    return attachment(arrays, BINARY, f"{evaluation.id}-adversarial.npz")
+
+
+@router.get("/badge.svg", responses=gives(SVG))
+def badge(evaluation: Visible) -> Response:
+    value = evaluation.status if evaluation.overall is None else f"{evaluation.overall:.1%}"
+    label = f"lcabench {get_track(evaluation.track).title} {evaluation.profile}"
+    picture = exports.badge(label, value, ranked=evaluation.overall is not None)
+    return Response(picture, media_type=SVG, headers={"Cache-Control": "no-cache"})

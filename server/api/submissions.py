@@ -1,0 +1,76 @@
+"""Routes that create, read and change submissions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from lcabench.server import evaluations, submissions
+from lcabench.server.api import intake
+from lcabench.server.api.dependencies import Database, Member, Owned, TheService, Visible, Visitor
+from lcabench.server.details import Details
+from lcabench.server.listings import Listing, Search, listing
+from lcabench.server.reports import Submission, report
+from lcabench.server.tables import Evaluation
+
+router = APIRouter(prefix="/submissions", tags=["Submissions"])
+
+
+@router.post(
+    "",
+    status_code=202,
+    responses={200: {"model": Submission, "description": "The same request was accepted before."}},
+    openapi_extra={"requestBody": intake.REQUEST_BODY},
+)
+async def submit(request: Request, response: Response, service: TheService, member: Member, session: Database) -> Submission:
+    """Queue a checkpoint. Repeating a request returns the first one's submission, so it is safe to retry."""
+    form = await intake.read(request, service)
+    try:
+        evaluation, new = await run_in_threadpool(intake.accept, service, member, form)
+    finally:
+        await form.close()
+    response.status_code, response.headers["Location"] = 202 if new else 200, f"{request.url.path}/{evaluation.id}"
+    return await run_in_threadpool(lambda: report(session, session.get_one(Evaluation, evaluation.id)))
+
+
+@router.get("")
+def list_submissions(search: Annotated[Search, Query()], session: Database, visitor: Visitor) -> Listing:
+    return listing(session, search, visitor)
+
+
+@router.get("/{id}")
+def get_submission(evaluation: Visible, session: Database) -> Submission:
+    """The result document. While the evaluation runs, it holds the samples measured so far."""
+    return report(session, evaluation)
+
+
+@router.patch("/{id}")
+def amend(details: Details, evaluation: Owned, session: Database) -> Submission:
+    """Rename, publish or describe an entry. Fields that are left out stay as they are."""
+    submissions.amend(evaluation, details)
+    session.commit()
+    return report(session, evaluation)
+
+
+@router.delete("/{id}", status_code=204)
+def delete(evaluation: Owned, session: Database, service: TheService) -> None:
+    session.delete(evaluation)
+    session.commit()
+    service.storage.discard_upload(evaluation.id)
+
+
+@router.post("/{id}/cancel")
+def cancel(evaluation: Owned, session: Database) -> Submission:
+    """Stop, and keep what has been measured."""
+    evaluations.cancel(session, evaluation)
+    session.commit()
+    return report(session, evaluation)
+
+
+@router.post("/{id}/retry")
+def retry(evaluation: Owned, session: Database, service: TheService) -> Submission:
+    """Go on with a cancelled or failed evaluation from where it stopped."""
+    evaluations.retry(session, evaluation)
+    session.commit()
+    service.broker.wake()
+    return report(session, evaluation)

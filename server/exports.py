@@ -1,0 +1,153 @@
+"""Results as files for other programs. In each format, users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+
+import numpy as np
+
+from lcabench.benchmark.data.tracks import Track, get_track
+from lcabench.benchmark.exhibits import Exhibit, exhibits_at
+from lcabench.benchmark.measurements import OVERALL, UNMEASURED, Measurements
+from lcabench.benchmark.protocol import FAMILIES, score_title
+from lcabench.benchmark.results import Row
+from lcabench.benchmark.shards import STANDING
+from lcabench.benchmark.statistics import Estimate
+from lcabench.server.leaderboard import Entry, Leaderboard
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+LATEX_WORDS = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+BADGE_LETTER_WIDTH = 6.5
+
+
+def board_csv(board: Leaderboard) -> str:
+    names = _score_names(board)
+    facts = ("rank", "id", "name", "owner", "architecture", "extra_data", "paper_url", "code_url")
+    header = [*facts, *(f"{name}{part}" for name in names for part in ("", "_low", "_high")), "cifar10c_source"]
+    rows = []
+    for entry in board.entries:
+        scores = [_score(entry, name) for name in names]
+        figures = [getattr(score, part, None) for score in scores for part in ("accuracy", "low", "high")]
+        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, board.plan.cifar10c])
+    return _csv(header, rows)
+
+
+def board_latex(board: Leaderboard) -> str:
+    names = _score_names(board)
+    titles = [score_title(name, board.plan.cifar10c) for name in names]
+    rows = [
+        [str(entry.rank), _latex(entry.name), *(_latex_score(_score(entry, name)) for name in names)]
+        for entry in board.entries
+    ]
+    return "\n".join(
+        [
+            f"% lcabench, {get_track(board.track).title}, {board.plan.samples} samples for each of "
+            f"{len(board.plan.seeds)} seeds, protocol {board.plan.protocol_hash}.",
+            r"% Accuracy in percent, with the ends of its 95% interval. Needs \usepackage{booktabs}.",
+            rf"\begin{{tabular}}{{rl{'r' * len(names)}}}",
+            r"\toprule",
+            " & ".join(["Rank", "Model", *titles]) + r" \\",
+            r"\midrule",
+            *(" & ".join(row) + r" \\" for row in rows),
+            r"\bottomrule",
+            "\\end{tabular}\n",
+        ]
+    )
+
+
+def results_csv(measurements: Measurements) -> str:
+    return _csv(list(Row.model_fields), (row.model_dump().values() for row in measurements.rows()))
+
+
+def outcomes_csv(measurements: Measurements) -> str:
+    """One line for each sample and cell. `effort` is the step or query at which an attack won."""
+    plan, labels = measurements.plan, measurements.labels.tolist()
+    samples = plan.indices.tolist()
+    rows = (
+        (*cell, seed, samples[line][position], labels[line][position], int(stood), "" if stood else outcome)
+        for family, table in measurements.outcomes.items()
+        for cell, columns in zip(FAMILIES[family].cells, np.moveaxis(table, 2, 0).tolist(), strict=True)
+        for line, seed in enumerate(plan.seeds)
+        for position, outcome in enumerate(columns[line])
+        if outcome != UNMEASURED
+        for stood in [outcome == STANDING]
+    )
+    return _csv(["family", "condition", "severity", "value", "seed", "sample", "label", "correct", "effort"], rows)
+
+
+def adversarial_npz(track: Track, exhibits: Sequence[Exhibit]) -> bytes:
+    """For each radius, a few images within it that the model misclassifies."""
+    listed = [
+        (cell, exhibit)
+        for family in FAMILIES.values()
+        if family.attack
+        for cell in family.cells
+        for exhibit in exhibits_at(cell, exhibits)
+    ]
+    file = io.BytesIO()
+    np.savez_compressed(
+        file,
+        pixels=np.array([exhibit.pixels(track.shape) for _, exhibit in listed], np.float32).reshape(-1, *track.shape),
+        attack=np.array([cell.family for cell, _ in listed], str),
+        norm=np.array([cell.condition for cell, _ in listed], str),
+        radius=np.array([cell.value for cell, _ in listed], float),
+        sample=np.array([exhibit.sample for _, exhibit in listed], int),
+        label=np.array([exhibit.label for _, exhibit in listed], int),
+        answer=np.array([exhibit.answer for _, exhibit in listed], int),
+        noise_seed=np.array([exhibit.noise_seed for _, exhibit in listed], np.int64),
+    )
+    return file.getvalue()
+
+
+def badge(label: str, value: str, ranked: bool) -> str:
+    left, right = (round(BADGE_LETTER_WIDTH * len(text)) + 12 for text in (label, value))
+    label, value = escape(label), escape(value)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img">'
+        f"<title>{label}: {value}</title>"
+        f'<rect width="{left + right}" height="20" rx="3" fill="{"#0072b2" if ranked else "#767676"}"/>'
+        f'<rect width="{left}" height="20" rx="3" fill="#444"/>'
+        '<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">'
+        f'<text x="{left / 2}" y="14">{label}</text><text x="{left + right / 2}" y="14">{value}</text></g></svg>'
+    )
+
+
+def _score_names(board: Leaderboard) -> list[str]:
+    return [OVERALL, *(family.name for family in board.plan.families)]
+
+
+def _score(entry: Entry, name: str) -> Estimate | None:
+    return entry.overall if name == OVERALL else entry.families.get(name)
+
+
+def _csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def _latex(text: str) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        return rf"\{LATEX_WORDS[match[0]]}{{}}" if match[0] in LATEX_WORDS else rf"\{match[0]}"
+
+    return re.sub(r"[\\~^<>|&%$#_{}]", escaped, text)
+
+
+def _latex_score(score: Estimate | None) -> str:
+    return f"${100 * score.accuracy:.1f}_{{{100 * score.low:.1f}}}^{{{100 * score.high:.1f}}}$" if score else "--"

@@ -1,0 +1,18 @@
+"""Fields that several requests share."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from lcabench.benchmark.data.tracks import TRACKS, get_track
+from lcabench.benchmark.protocol import PROFILES, get_profile
+
+TrackName = Annotated[
+    str, AfterValidator(lambda name: get_track(name).name), Field(json_schema_extra={"enum": list(TRACKS)})
+]
+ProfileName = Annotated[str, AfterValidator(get_profile), Field(json_schema_extra={"enum": list(PROFILES)})]
+
+
+class Page(BaseModel):
+    limit: int = Field(50, ge=1, le=500)
+    offset: int = Field(0, ge=0, le=10**9)

@@ -1,0 +1,54 @@
+"""Submissions in any state, newest first."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, load_only
+
+from lcabench.benchmark.results import Status
+from lcabench.server.access import visible_to
+from lcabench.server.details import Name
+from lcabench.server.fields import Page, ProfileName, TrackName
+from lcabench.server.tables import Evaluation, User
+
+
+class Search(Page):
+    name: Name | None = Field(None, description="The exact name.")
+    track: TrackName | None = None
+    profile: ProfileName | None = None
+    status: list[Status] = []
+    mine: bool = Field(False, description="Only the caller's own.")
+
+
+class Listed(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    name: str
+    track: str
+    profile: str
+    status: Status
+    public: bool
+    overall: float | None
+    created_at: datetime
+
+
+class Listing(BaseModel):
+    total: int = Field(description="Matches on all pages.")
+    submissions: list[Listed]
+
+
+def listing(session: Session, search: Search, user: User | None) -> Listing:
+    exact = search.model_dump(include={"name", "track", "profile"}, exclude_none=True)
+    conditions = [visible_to(user), ~Evaluation.preview, *(getattr(Evaluation, key) == exact[key] for key in exact)]
+    if search.status:
+        conditions.append(Evaluation.status.in_(search.status))
+    if search.mine:
+        conditions.append(Evaluation.owner_id == (user.id if user else None))
+    columns = load_only(*(getattr(Evaluation, name) for name in Listed.model_fields))
+    newest = select(Evaluation).options(columns).where(*conditions).order_by(Evaluation.created_at.desc(), Evaluation.id)
+    return Listing(
+        total=session.execute(select(func.count()).where(*conditions)).scalar_one(),
+        submissions=[Listed.model_validate(row) for row in session.scalars(newest.limit(search.limit).offset(search.offset))],
+    )

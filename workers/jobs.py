@@ -1,0 +1,126 @@
+"""The two kinds of job: inspecting an upload, and running a shard."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+from lcabench.benchmark.data import cifar10c, datasets
+from lcabench.benchmark.data.tracks import Track, get_track
+from lcabench.benchmark.home import cache_folder
+from lcabench.benchmark.protocol import CIFAR10C
+from lcabench.benchmark.shards import Measured
+from lcabench.server import evaluations, leases
+from lcabench.server.leases import Lease
+from lcabench.server.service import Service
+from lcabench.server.tables import INSPECTION, Evaluation, JobState
+from lcabench.workers.messages import Convert, Inspect, Load, Run
+from lcabench.workers.processes import Nursery, Process, Watch
+
+WARM_SECONDS = 60  # how long an evaluation may keep a worker while others wait
+ACTIVITY_SECONDS = 1
+
+
+@dataclass
+class _Warm:
+    process: Process
+    evaluation_id: str
+    turn_started: float
+
+
+class Jobs:
+    """Does leased jobs, keeping the last model loaded for the next of its shards."""
+
+    def __init__(self, service: Service, nursery: Nursery) -> None:
+        self._service, self._nursery = service, nursery
+        self._warm: _Warm | None = None
+        cache_folder().mkdir(parents=True, exist_ok=True)  # a confined process can only be shown what exists
+
+    def preferred(self) -> str | None:
+        """The evaluation whose model is loaded, unless its turn is over."""
+        if self._warm and time.monotonic() - self._warm.turn_started < WARM_SECONDS:
+            return self._warm.evaluation_id
+        return None
+
+    def do(self, lease: Lease, watch: Watch) -> None:
+        try:
+            (self._inspect if lease.job.family == INSPECTION else self._run)(lease, watch)
+        except BaseException:
+            self.unload()
+            raise
+
+    def unload(self) -> None:
+        if self._warm:
+            self._warm.process.close()
+        self._warm = None
+
+    def _inspect(self, lease: Lease, watch: Watch) -> None:
+        evaluation, storage = lease.evaluation, self._service.storage
+        self._ensure_data(lease, get_track(evaluation.track), watch)
+        self._say(lease, "Reading the file")
+        companion = storage.companion(evaluation.id)
+        conversion = Convert(
+            track=evaluation.track,
+            settings=evaluation.settings,
+            source=storage.upload(evaluation.id),
+            companion=companion if companion.exists() else None,
+            target=storage.upload_folder(evaluation.id) / f"converted-{lease.job.attempt}",
+        )
+        with closing(self._nursery.fork()) as converter:
+            converter.ask(conversion, watch)
+
+        self._say(lease, "Finding the model's settings")
+        request = Inspect(track=evaluation.track, settings=evaluation.settings, converted=conversion.target)
+        found = self._new_runner(evaluation).ask(request, watch).inspection
+        assert found is not None
+        converted_sha256 = storage.keep_model(conversion.target)
+        with leases.holding(self._service, lease) as (session, evaluation, job):
+            job.state = JobState.DONE
+            evaluations.record_inspection(session, evaluation, found, converted_sha256)
+        storage.discard_upload(evaluation.id)
+        leases.wake_idle_workers(self._service)
+
+    def _run(self, lease: Lease, watch: Watch) -> None:
+        plan, shard = lease.evaluation.plan, lease.job.shard
+        assert plan is not None
+        runner = self._runner(lease.evaluation, watch)
+        started = time.monotonic()
+        if shard.family == CIFAR10C.name:  # the runner may read the regenerated images, but not write them
+            cifar10c.load(datasets.load(get_track(plan.track)), plan.indices[:, shard.positions].ravel())
+        reply = runner.ask(Run(plan=plan, shard=shard), watch)
+        with leases.holding(self._service, lease) as (session, evaluation, job):
+            job.state, job.seconds, job.device = JobState.DONE, time.monotonic() - started, reply.device
+            evaluations.record_shard(session, evaluation, job, Measured.unpack(shard, reply.measured), reply.exhibits)
+
+    def _runner(self, evaluation: Evaluation, watch: Watch) -> Process:
+        if self._warm and self._warm.evaluation_id == evaluation.id:
+            if not self.preferred():  # nobody else was waiting, so a new turn begins
+                self._warm.turn_started = time.monotonic()
+            return self._warm.process
+        assert evaluation.inspection is not None
+        assert evaluation.converted_sha256 is not None
+        converted = self._service.storage.model(evaluation.converted_sha256)
+        runner = self._new_runner(evaluation)
+        runner.ask(Load(track=evaluation.track, card=evaluation.inspection.card, converted=converted), watch)
+        return runner
+
+    def _new_runner(self, evaluation: Evaluation) -> Process:
+        self.unload()
+        self._warm = _Warm(self._nursery.fork(), evaluation.id, time.monotonic())
+        return self._warm.process
+
+    def _ensure_data(self, lease: Lease, track: Track, watch: Watch) -> None:
+        said = 0.0
+
+        def report(done: int, total: int) -> None:
+            nonlocal said
+            watch()
+            if time.monotonic() - said > ACTIVITY_SECONDS:
+                said = time.monotonic()
+                self._say(lease, f"Downloading {track.title}: {done / max(total, 1):.0%}")
+
+        if not datasets.installed(track):
+            datasets.download(track, report)
+
+    def _say(self, lease: Lease, activity: str) -> None:
+        with leases.holding(self._service, lease) as (_, evaluation, _):
+            evaluation.activity = activity

@@ -1,0 +1,60 @@
+"""What a worker and its model processes say to each other. It is JSON, because a model process is not trusted."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from lcabench.benchmark.exhibits import Exhibit
+from lcabench.benchmark.models.description import ModelCard
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.results import Inspection
+from lcabench.benchmark.shards import Shard
+
+MAX_REPLY_BYTES = 256 * 2**20
+
+
+class Convert(BaseModel):
+    verb: Literal["convert"] = "convert"
+    track: str
+    settings: dict[str, str]
+    source: Path
+    companion: Path | None
+    target: Path
+
+
+class Inspect(BaseModel):
+    """Resolve the model's settings, and keep it loaded."""
+
+    verb: Literal["inspect"] = "inspect"
+    track: str
+    settings: dict[str, str]
+    converted: Path
+
+
+class Load(BaseModel):
+    verb: Literal["load"] = "load"
+    track: str
+    card: ModelCard
+    converted: Path
+
+
+class Run(BaseModel):
+    verb: Literal["run"] = "run"
+    plan: Plan
+    shard: Shard
+
+
+Request = Convert | Inspect | Load | Run
+REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="verb")])
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    refusal: str | None = None  # the submission cannot be evaluated
+    failure: str | None = None  # something else went wrong
+    inspection: Inspection | None = None
+    measured: bytes = b""
+    exhibits: list[Exhibit] = []
+    device: str | None = None

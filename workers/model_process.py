@@ -1,0 +1,95 @@
+"""Inside a model process. Its first request makes it either a converter of one upload or the runner of one model."""
+
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from lcabench.benchmark import lca
+from lcabench.benchmark.checkpoints import loading
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.files import data_folder
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.home import cache_folder
+from lcabench.benchmark.portrait import portray
+from lcabench.benchmark.results import Inspection, software
+from lcabench.benchmark.runner import run_shard
+from lcabench.benchmark.subject import Subject, best_device
+from lcabench.workers.confinement import confine
+from lcabench.workers.messages import REQUEST, Convert, Inspect, Load, Reply, Request, Run
+
+
+class ModelProcess:
+    dataset: datasets.Dataset
+    subject: Subject
+
+    def __init__(self, device: str | None, confined: bool) -> None:
+        self._device_name, self._confined = device, confined
+
+    def serve(self, worker: Connection) -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                worker.send_bytes(self._reply(REQUEST.validate_json(worker.recv_bytes())).model_dump_json().encode())
+
+    def _reply(self, request: Request) -> Reply:
+        try:
+            match request:
+                case Convert():
+                    return self._convert(request)
+                case Inspect() | Load():
+                    return self._load(request)
+                case Run():
+                    measured, exhibits = run_shard(self.subject, self.dataset, request.plan, request.shard)
+                    return Reply(measured=measured.pack(), exhibits=exhibits, device=self.subject.device_name)
+        except MissingDataError as error:
+            return Reply(failure=str(error))
+        except InputError as error:
+            return Reply(refusal=str(error))
+        except Exception as error:
+            traceback.print_exc()
+            return Reply(failure=f"{type(error).__name__}: {error}")
+
+    def _convert(self, request: Convert) -> Reply:
+        dataset = datasets.load(get_track(request.track))
+        self._confine(read=[], write=[request.source.parent])
+        loading.convert(request.source, request.target, dataset, request.settings, request.companion)
+        return Reply()
+
+    def _load(self, request: Inspect | Load) -> Reply:
+        self.dataset = datasets.load(get_track(request.track))
+        device = self._start_device()
+        self._confine(read=[request.converted, data_folder(), cache_folder()], write=[])
+        if isinstance(request, Load):
+            self.subject = Subject(loading.build(request.converted, request.card).to(device), self.dataset, device)
+            return Reply()
+        card = loading.inspect(request.converted, self.dataset, request.settings, device)
+        model = loading.build(request.converted, card).to(device)
+        self.subject = Subject(model, self.dataset, device)
+        inspection = Inspection(
+            card=card,
+            randomised=self.subject.randomised,
+            seconds_per_pass=self.subject.seconds_per_pass,
+            software=software(),
+            portrait=portray(model, self.dataset),
+        )
+        return Reply(inspection=inspection)
+
+    def _start_device(self) -> torch.device:
+        """Do now what confinement would prevent: compiling kernels, and starting CUDA."""
+        try:
+            device = best_device(self._device_name)
+        except InputError as error:  # the worker's fault, not the submission's
+            raise RuntimeError(str(error)) from None
+        lca.prepare()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            ones = torch.ones(1, 1, 2, 2, device=device, requires_grad=True)
+            (torch.conv2d(ones, ones) @ ones[..., :1, :]).sum().backward()
+        return device
+
+    def _confine(self, read: list[Path], write: list[Path]) -> None:
+        if self._confined:
+            confine(read, write)

@@ -1,0 +1,106 @@
+"""The Celery worker. A message only wakes it; it then takes jobs from the database until none is left."""
+
+import logging
+import secrets
+import socket
+import threading
+from contextlib import closing, suppress
+
+from celery.signals import setup_logging, worker_ready, worker_shutting_down
+from sqlalchemy.exc import SQLAlchemyError
+
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.plan import current_hashes
+from lcabench.server import evaluations, leases
+from lcabench.server.broker import WAKE_TASK
+from lcabench.server.leases import Lease, LeaseLostError
+from lcabench.server.service import Service
+from lcabench.workers.jobs import Jobs
+from lcabench.workers.processes import Nursery, ProcessError
+
+HEARTBEAT_SECONDS = 2  # also how soon a cancellation is noticed
+
+log = logging.getLogger(__name__)
+
+
+class _StoppingError(Exception):
+    pass
+
+
+def run_worker(service: Service, device: str | None, confined: bool) -> None:
+    with closing(Nursery(service.settings, device, confined)) as nursery:
+        Worker(service, Jobs(service, nursery)).run()
+
+
+class Worker:
+    def __init__(self, service: Service, jobs: Jobs) -> None:
+        self._service, self._jobs = service, jobs
+        self._id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self._lease: Lease | None = None
+        self._lost: Lease | None = None
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        celery = self._service.broker.celery
+        celery.task(name=WAKE_TASK)(lambda: self.drain())
+        setup_logging.connect(lambda **_: None, weak=False)  # tells Celery to leave logging alone
+        worker_ready.connect(lambda **_: self._service.broker.wake(), weak=False)
+        worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
+        heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        heartbeat.start()
+        try:
+            # The solo pool suffices: models run in processes of their own, one at a time.
+            alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+            celery.Worker(pool="solo", hostname=self._id, quiet=True, redirect_stdouts=False, **alone).start()
+        finally:
+            self._stopping.set()
+            heartbeat.join()
+            leases.retire(self._service, self._id)
+
+    def drain(self) -> None:
+        try:
+            while not self._stopping.is_set():
+                hashes = current_hashes(track for track in TRACKS.values() if datasets.installed(track))
+                self._lease = leases.claim(self._service, hashes, self._jobs.preferred())
+                if not self._lease:
+                    break
+                with suppress(LeaseLostError):
+                    self._attempt(self._lease)
+        finally:
+            self._lease = None
+            self._jobs.unload()  # an idle worker holds no memory, on the GPU or off it
+
+    def _attempt(self, lease: Lease) -> None:
+        try:
+            self._jobs.do(lease, self._watch)
+        except _StoppingError:
+            leases.release(self._service, lease)
+        except InputError as error:
+            log.info("Evaluation %s stops: %s", lease.evaluation.id, error)
+            with leases.holding(self._service, lease) as (session, evaluation, _):
+                evaluations.fail(session, evaluation, str(error), refused=not isinstance(error, MissingDataError))
+                if evaluation.refused:
+                    self._service.storage.discard_upload(evaluation.id)
+        except (ProcessError, OSError) as error:
+            log.warning("A job of evaluation %s failed: %s", lease.evaluation.id, error)
+            leases.release(self._service, lease, failure=str(error))
+
+    def _watch(self) -> None:
+        if self._stopping.is_set():
+            raise _StoppingError
+        if self._lost is self._lease:
+            raise LeaseLostError
+
+    def _beat(self) -> None:
+        while True:
+            try:
+                lease = self._lease
+                leases.announce(self._service, self._id, busy=lease is not None)
+                if lease and not leases.renew(self._service, lease):
+                    self._lost = lease
+            except SQLAlchemyError as error:
+                log.warning("The database cannot be reached: %s", error)
+            if self._stopping.wait(min(HEARTBEAT_SECONDS, self._service.settings.lease_seconds / 4)):
+                return
