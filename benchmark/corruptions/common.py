@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 Image = NDArray[np.float64]
 
@@ -21,7 +21,8 @@ SIDE = 32
 def corrupt(name: str, image: NDArray[np.uint8], severity: int, random: Generator) -> NDArray[np.uint8]:
     """The image under one corruption, at a severity from 1 to 5. Like the original, this truncates to bytes."""
     function, constants = RECIPES[name]
-    return (function(image / 255, constants[severity - 1], random).clip(0, 1) * 255).astype(np.uint8)
+    corrupted = function(image / 255, constants[severity - 1], random)
+    return np.asarray(corrupted.clip(0, 1) * 255, np.uint8)
 
 
 def gaussian_noise(image: Image, sigma: float, random: Generator) -> Image:
@@ -72,11 +73,19 @@ def motion_blur(image: Image, streak: tuple[int, float], random: Generator) -> I
 
 
 def zoom_blur(image: Image, copies: int, _: Generator) -> Image:
-    zooms = np.stack([_zoom_matrix(step) for step in range(copies)])[:, None]
-    return np.asarray((image + (zooms @ image @ zooms.mT).sum(0)) / (copies + 1))
+    total = _zoom_sum(copies) @ image.reshape(3, -1).T
+    return np.asarray(total.T.reshape(image.shape) / (copies + 1))
 
 
 @cache
+def _zoom_sum(copies: int) -> sparse.csr_array:
+    """Takes a flat channel to the sum of itself and its zoomed copies. A pixel reads only a few others."""
+    if copies == 0:
+        return sparse.eye_array(SIDE**2, format="csr")
+    zoom = sparse.coo_array(_zoom_matrix(copies - 1))
+    return _zoom_sum(copies - 1) + sparse.kron(zoom, zoom, format="csr")
+
+
 def _zoom_matrix(step: int) -> Image:
     """Along one axis: enlarge the centre linearly by `step` percent, then trim it to the image's side."""
     factor = 1 + step * (1.01 - 1)  # the step as np.arange rounds it, which decides the crop at some factors
@@ -90,24 +99,29 @@ def _zoom_matrix(step: int) -> Image:
 def fog(image: Image, weather: tuple[float, float], random: Generator) -> Image:
     density, decay = weather
     brightest = image.max()
-    return (image + density * _plasma(decay, random)) * brightest / (brightest + density)
+    return np.asarray((image + density * _plasma(decay, random)) * brightest / (brightest + density))
 
 
 def _plasma(decay: float, random: Generator) -> Image:
     """A diamond-square height map that wraps around, scaled to [0, 1]."""
-    corners, roughness = np.zeros((1, 1)), 1.0
-    while (side := len(corners)) < SIDE:
-        after, before = (np.arange(side) + 1) % side, np.arange(side) - 1
-        noise = random.uniform(-roughness, roughness, (3, side, side))
-        across, down = corners + corners[:, after], corners + corners[after]
-        centres = (across + across[after]) / 4 + noise[0]
-        finer = np.empty((2 * side, 2 * side))
-        finer[::2, ::2] = corners
-        finer[1::2, 1::2] = centres
-        finer[::2, 1::2] = (across + centres + centres[before]) / 4 + noise[1]
-        finer[1::2, ::2] = (down + centres + centres[:, before]) / 4 + noise[2]
-        corners, roughness = finer, roughness / decay**2
-    return np.asarray((corners - corners.min()) / np.ptp(corners))
+    heights, noise = np.zeros(SIDE**2), random.uniform(-1, 1, SIDE**2 - 1)
+    for level, points, neighbours, draws in _plasma_steps():
+        heights[points] = heights[neighbours].sum(0) / 4 + noise[draws] / decay ** (2 * level)
+    return np.asarray((heights - heights.min()) / np.ptp(heights)).reshape(SIDE, SIDE)
+
+
+@cache
+def _plasma_steps() -> list[tuple[int, NDArray[np.intp], NDArray[np.intp], slice]]:
+    """At each level the squares' centres, then their edges' midpoints, each with its four neighbours and its draws."""
+    grid, steps, drawn = np.arange(SIDE**2).reshape(SIDE, SIDE), [], 0
+    for level, half in enumerate((16, 8, 4, 2, 1)):
+        even, odd = slice(0, None, 2 * half), slice(half, None, 2 * half)
+        centres = grid[odd, odd].ravel(), [(-half, -half), (-half, half), (half, -half), (half, half)]
+        edges = np.append(grid[even, odd], grid[odd, even]), [(-half, 0), (half, 0), (0, -half), (0, half)]
+        for points, shifts in (centres, edges):
+            neighbours = np.stack([np.roll(grid, shift, (0, 1)).take(points) for shift in shifts])
+            steps.append((level, points, neighbours, slice(drawn, drawn := drawn + len(points))))
+    return steps
 
 
 def contrast(image: Image, factor: float, _: Generator) -> Image:

@@ -52,8 +52,9 @@ def read(path: Path) -> dict[Split, NDArray[np.uint8]]:
 
 def _folder_files(folder: Path) -> Iterator[tuple[str, IO[bytes]]]:
     batches = find(folder, BATCH_NAMES)
-    if not batches and (archives := find(folder, ARCHIVE_NAMES)):
+    if all(path.stem != "test_batch" for path in batches) and (archives := find(folder, ARCHIVE_NAMES)):
         yield from _archive_files(archives[0])
+        return
     for path in batches or find(folder, CIFAR100_NAMES):
         with path.open("rb") as file:
             yield path.name, file
@@ -114,7 +115,12 @@ class _Inert:
 
     def payload(self) -> bytes:
         """The raw bytes of a pickled NumPy array."""
-        return bytes(next(part for part in self.parts if isinstance(part, bytes | bytearray)))
+        match self.parts:
+            case (*_, bytes() as raw) | (bytes() | bytearray() as raw, *_):  # up to protocol 4, and protocol 5
+                return bytes(raw)
+            case (*_, _Inert(parts=(str() as text, "latin1"))):  # how Python 3 writes bytes in protocol 2
+                return text.encode("latin1")
+        raise ValueError("not an array")
 
 
 class _InertUnpickler(pickle.Unpickler):

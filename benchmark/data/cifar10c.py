@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
-from lcabench.benchmark.data.files import data_folder, find, is_archive, members, reading, replacing
+from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, find, is_archive, members, reading, replacing
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.draws import draw_key, generator
 from lcabench.benchmark.errors import InputError, MissingDataError
@@ -32,13 +32,12 @@ CORRUPTIONS = (
     "contrast",
     "saturate",
 )
-OTHERS = ("brightness", "elastic_transform", "frost", "glass_blur", "jpeg_compression", "pixelate", "snow", "spatter")
 SEVERITIES = 5
 VARIANTS_SHAPE = (len(CORRUPTIONS), SEVERITIES, *CIFAR10.shape)
-GENERATOR_VERSION = 1  # raise it with any change to the regenerated pixels
+GENERATOR_VERSION = 2  # raise it with any change to the regenerated pixels
 
 TEST_SIZE = CIFAR10.test_size
-FILE_NAMES = [f"{name}.npy" for name in ("labels", *CORRUPTIONS, *OTHERS)]
+FILE_NAMES = [f"{name}.npy" for name in ("labels", *CORRUPTIONS)]
 LABELS_SHA256 = "6a8165895f9893dda34865cd20c859ff671a41ab83c436c07d26826f33e22c5d"  # the test labels, five times
 RELEASE = "CIFAR-10-C.tar from https://zenodo.org/record/2535967"
 
@@ -59,7 +58,7 @@ def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDAr
             path = _official_folder() / official / f"{name}.npy"
             try:
                 images = np.lib.format.open_memmap(path, mode="r").reshape(SEVERITIES, TEST_SIZE, 32, 32, 3)
-            except (FileNotFoundError, ValueError) as error:
+            except (FileNotFoundError, *NPY_ERRORS) as error:
                 raise MissingDataError(f"{path} is missing or damaged. Add CIFAR-10-C again.") from error
             variants[:, column] = images[:, np.asarray(indices, np.intp)].transpose(1, 0, 4, 2, 3)
         return variants
@@ -76,11 +75,8 @@ def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDAr
 def regenerate(image: NDArray[np.uint8], index: int) -> NDArray[np.uint8]:
     from lcabench.benchmark.corruptions.common import corrupt  # SciPy is slow to import
 
-    variants = [
-        corrupt(name, image, severity, generator(draw_key("cifar10c", index, name, severity)))
-        for name in CORRUPTIONS
-        for severity in range(1, SEVERITIES + 1)
-    ]
+    random = generator(draw_key("cifar10c", index))  # one stream will do: an image's variants are made together
+    variants = [corrupt(name, image, severity, random) for name in CORRUPTIONS for severity in range(1, SEVERITIES + 1)]
     return np.stack(variants).reshape(VARIANTS_SHAPE)
 
 
@@ -93,13 +89,13 @@ def add(path: Path) -> None:
         with reading(path):
             for name, file in _files(path):
                 array = _read_array(name, file)
-                digests[name.removesuffix(".npy")] = hashlib.sha256(array.data).hexdigest()
+                digests[name] = hashlib.sha256(array.data).hexdigest()
                 np.save(Path(staging, name), array)
-        if missing := [f"{name}.npy" for name in ("labels", *CORRUPTIONS) if name not in digests]:
+        if missing := [name for name in FILE_NAMES if name not in digests]:
             raise InputError(f"{path} lacks {', '.join(missing)}. Give {RELEASE}, packed or unpacked.")
 
         previous = _official_digest()
-        current = hashlib.sha256("".join(digests[name] for name in CORRUPTIONS).encode()).hexdigest()
+        current = hashlib.sha256("".join(digests[f"{name}.npy"] for name in CORRUPTIONS).encode()).hexdigest()
         (root / current).mkdir(exist_ok=True)
         for staged in list(Path(staging).iterdir()):
             with replacing(root / current / staged.name) as draft:
@@ -142,7 +138,7 @@ def _read_array(name: str, file: IO[bytes]) -> NDArray[np.uint8]:
     try:
         np.lib.format.read_magic(file)
         shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
-    except ValueError as error:
+    except NPY_ERRORS as error:
         raise InputError(f"{name} is not a NumPy array file. Use {RELEASE}.") from error
     if shape != expected or fortran_order or not (dtype.kind in "iu" if is_labels else dtype == np.uint8):
         raise InputError(f"{name} holds {dtype} {shape} where CIFAR-10-C has uint8 {expected}. Use {RELEASE}.")

@@ -4,6 +4,7 @@ A split is one array of records, each a label byte followed by the pixels, as in
 """
 
 import hashlib
+import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lcabench.benchmark.data import cifar10, digits
-from lcabench.benchmark.data.files import data_folder, replacing
+from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, replacing
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, Split, Track
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.progress import progress_bar
@@ -63,9 +64,10 @@ def load(track: Track, split: Split = "test") -> Dataset:
         )
     try:
         records = np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except ValueError:
+    except NPY_ERRORS:
         records = np.empty(0, np.uint8)
-    if _sha256(records) != DIGESTS[track.name, split]:
+    is_laid_out = records.dtype == np.uint8 and records.shape[1:] == (1 + math.prod(track.shape),)
+    if not is_laid_out or _sha256(records) != DIGESTS[track.name, split]:
         raise MissingDataError(f"{path} is damaged. Delete it and run `lcabench data add {track.name}` again.")
     images = records[:, 1:].reshape(-1, *track.shape)
     return Dataset(track, images, records[:, 0].astype(np.int64), DIGESTS[track.name, split])

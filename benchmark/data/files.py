@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from lzma import LZMAError
 from pathlib import Path, PurePath
+from tokenize import TokenError
 from typing import IO
 
 from lcabench.benchmark.errors import InputError
@@ -17,6 +18,7 @@ from lcabench.benchmark.home import home
 FOLDER_DEPTH = 3
 ZIP_MAGIC = b"PK\x03\x04"
 COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+NPY_ERRORS = (ValueError, SyntaxError, TokenError)  # NumPy reads a header as Python source
 
 
 def data_folder() -> Path:
@@ -43,7 +45,9 @@ def reading(path: Path) -> Iterator[None]:
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise InputError(f"Cannot open {error.filename or path}: {error.strerror}. Check the path.") from error
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError) as error:
-        raise InputError(f"{path} is truncated or damaged ({error}). Download it again.") from error
+        raise InputError(
+            f"{path} is truncated or damaged, or is no tar or zip archive. Unpack it yourself, or download it again."
+        ) from error
     except (OSError, RuntimeError) as error:  # zipfile raises the latter for passwords and unknown compression
         raise InputError(f"Cannot install from {path}: {error}.") from error
 
