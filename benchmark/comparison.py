@@ -48,7 +48,7 @@ def pair(model: Measurements, baseline: Measurements) -> Pairing:
         if name in scores
     }
     gains = {name: table for name, table in gains.items() if not np.isnan(table).all()}
-    cell_gains = {}
+    cell_gains: dict[Cell, Table] = {}
     for name in gains.keys() & FAMILIES.keys():
         table = model.standing[name][our_part] - baseline.standing[name][their_part]
         cell_gains |= dict(zip(FAMILIES[name].cells, np.moveaxis(table, 2, 0), strict=True))

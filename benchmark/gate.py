@@ -37,7 +37,9 @@ class Decision(BaseModel):
     checks: list[Check]
 
 
-def decide(model: Measurements, baseline: Measurements | None, max_drop: float, floors: Mapping[str, float]) -> Decision:
+def decide(
+    model: Measurements, baseline: Measurements | None, max_drop: float, floors: Mapping[str, float]
+) -> Decision:
     checks = [_floor_check(model, name, floor) for name, floor in floors.items()]
     if baseline:
         pairing = _complete_pairing(model, baseline)
@@ -56,16 +58,18 @@ def _floor_check(model: Measurements, name: str, floor: float) -> Check:
     if name not in model.by_sample or not (score := model.estimate(model.by_sample[name])):
         raise InputError(f"The result has no {name} score. It has {', '.join(model.by_sample)}.")
     value, low, high = 100 * score.accuracy, 100 * score.low, 100 * score.high
-    return Check(score=name, rule=f"at least {floor:g}", verdict=_verdict(low, high, floor), value=value, low=low, high=high)
+    return Check(
+        score=name, rule=f"at least {floor:g}", verdict=_verdict(low, high, floor), value=value, low=low, high=high
+    )
 
 
 def _complete_pairing(model: Measurements, baseline: Measurements) -> Pairing:
-    """A family that went unchecked could hide the very drop that the gate is there to stop."""
+    """An unchecked family could hide the very drop that the gate is there to stop."""
     pairing = pair(model, baseline)
     if unpaired := [name for name in baseline.plan.hashes if name not in pairing.gains]:
         raise InputError(
-            f"The baseline's {', '.join(unpaired)} results have no counterpart: the model lacks them, or they come from "
-            "other data or attack rules. Evaluate both models in the same way."
+            f"The baseline's {', '.join(unpaired)} results have no counterpart: the model lacks them, or they come "
+            "from other data or attack rules. Evaluate both models in the same way."
         )
     return pairing
 
@@ -78,5 +82,7 @@ def _drop_check(pairing: Pairing, family: str, max_drop: float, tail: float) -> 
     check = Check(score=family, rule=f"drops at most {max_drop:g}", verdict=verdict, value=value, low=low, high=high)
     if verdict == Verdict.FAILED:
         changes = {cell_title(cell): 100 * float(pairing.cell_gains[cell].mean()) for cell in FAMILIES[family].cells}
-        check.dropped_cells = {cell: changes[cell] for cell in sorted(changes, key=changes.__getitem__) if changes[cell] < -max_drop}
+        check.dropped_cells = {
+            cell: changes[cell] for cell in sorted(changes, key=changes.__getitem__) if changes[cell] < -max_drop
+        }
     return check

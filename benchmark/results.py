@@ -86,7 +86,7 @@ class Result(BaseModel):
     results: list[Row]
     scores: Scores
     outcomes: dict[str, str] = Field(
-        description="For each complete family, base64 of one bit for each (seed, position, cell): 1 if the sample stood."
+        description="By complete family, base64 of one bit for each (seed, position, cell): 1 if the sample stood."
     )
     warnings: list[str]
     devices: list[str]
@@ -101,7 +101,9 @@ def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool) -> 
     """What a reader should know about how the figures were made."""
     warnings = list(card.warnings) if card else []
     if plan and plan.cifar10c == "regenerated":
-        warnings.append("CIFAR-10-C is regenerated from the test images, so its noise differs from the official files'.")
+        warnings.append(
+            "CIFAR-10-C is regenerated from the test images, so its noise differs from the official files'."
+        )
     if plan and plan.paper_exact:
         warnings.append("The attacks follow the paper's original rules, which are weaker than the leaderboard's.")
     if randomised:

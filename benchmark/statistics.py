@@ -42,13 +42,15 @@ def estimate(scores: NDArray[np.float64], units: NDArray[np.int64], seeds: Seque
         return None
     accuracy = float(scores[measured].mean())
     low, high = wilson(accuracy, effective_size(scores[measured], units[measured]))
-    by_seed = {seed: float(row[seen].mean()) for seed, row, seen in zip(seeds, scores, measured, strict=True) if seen.any()}
+    by_seed = {
+        seed: float(row[seen].mean()) for seed, row, seen in zip(seeds, scores, measured, strict=True) if seen.any()
+    }
     return Estimate(accuracy=accuracy, low=low, high=high, seeds=by_seed)
 
 
 def paired(differences: NDArray[np.float64], units: NDArray[np.int64], tail: float = 0.025) -> Difference:
     """The mean of per-sample differences. The truth lies beyond each end of the interval with chance `tail`."""
-    mean, images = float(differences.mean()), np.count_nonzero(np.bincount(units.ravel()))
+    mean, images = float(differences.mean()), int(np.count_nonzero(np.bincount(units.ravel())))
     if images < 2:
         return Difference(mean=mean, low=-1, high=1)
     # One imaginary image on which the models wholly disagree keeps a small sample from claiming certainty.

@@ -14,7 +14,7 @@ from lcabench.server.api import boards, downloads, health, problems, submissions
 from lcabench.server.api.body_limit import BodyLimit
 from lcabench.server.service import Service
 from lcabench.server.sweeper import sweeping
-from lcabench.web import site
+from lcabench.web import assembly
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def create_app(service: Service) -> FastAPI:
     for routes in (submissions, downloads, boards):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(health.router)
-    site.add_to(app)
+    assembly.add_to(app)
     for kind in (*problems.EXPECTED, Exception):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(BodyLimit)
@@ -52,5 +52,5 @@ def _explain(request: Request, error: Exception) -> Response:
     if problem.status >= 500 and isinstance(error, problems.EXPECTED):  # the server logs the others itself
         log.error("%s %s failed", request.method, request.url.path, exc_info=error)
     if request.method == "GET" and not request.url.path.startswith(("/api/", "/healthz")):
-        return site.error_page(request, problem)
+        return assembly.error_page(request, problem)
     return JSONResponse(problem.model_dump(), problem.status, headers=getattr(error, "headers", None))

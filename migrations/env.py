@@ -1,7 +1,9 @@
 """Alembic's entry point, both for `lcabench migrate` and for the `alembic` command."""
 
+from typing import Literal
+
 from alembic import context
-from sqlalchemy import text
+from sqlalchemy import TypeDecorator, text
 
 from lcabench.server.database import connect
 from lcabench.server.settings import Settings
@@ -9,10 +11,18 @@ from lcabench.server.tables import Base
 
 MIGRATION_LOCK = 0x1CAB
 
+
+def _plain_type(kind: str, item: object, _: object) -> str | Literal[False]:
+    """A new migration names the database's own types, so that it does not change when the application does."""
+    return f"sa.{item.impl!r}" if kind == "type" and isinstance(item, TypeDecorator) else False
+
+
 engine = context.config.attributes.get("engine") or connect(Settings().database_url)
 with engine.begin() as connection:
     # One transaction, and one process at a time: a server and a worker may start together.
     sqlite = engine.dialect.name == "sqlite"
     connection.execute(text("BEGIN IMMEDIATE" if sqlite else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
-    context.configure(connection=connection, target_metadata=Base.metadata, render_as_batch=True)
+    context.configure(
+        connection=connection, target_metadata=Base.metadata, render_as_batch=True, render_item=_plain_type
+    )
     context.run_migrations()

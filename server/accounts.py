@@ -28,7 +28,9 @@ def get_user(session: Session, name: str) -> User:
 
 def add_user(session: Session, name: str) -> User:
     if not USER_NAME.fullmatch(name := name.strip()):
-        raise InputError("A user name has 1 to 64 letters, digits, spaces or . @ + - _ and starts with a letter or digit.")
+        raise InputError(
+            "A user name has 1 to 64 letters, digits, spaces or . @ + - _ and starts with a letter or digit."
+        )
     if find_user(session, name):
         raise InputError(f"The user {name!r} exists. `lcabench user token NAME` gives them another token.")
     user = User(name=name)

@@ -30,7 +30,8 @@ RETRY_WINDOW = timedelta(days=1)  # how long an upload is kept when the service 
 def lock(session: Session, evaluation_id: str) -> Evaluation:
     # SQLite has no SELECT FOR UPDATE; an update that changes nothing locks on both databases.
     touch = update(Evaluation).where(Evaluation.id == evaluation_id).values(served_at=Evaluation.served_at)
-    if evaluation := session.scalar(touch.returning(Evaluation), execution_options={"populate_existing": True}):
+    fresh = touch.returning(Evaluation).execution_options(populate_existing=True)
+    if evaluation := session.scalars(fresh).one_or_none():
         return evaluation
     raise NotFoundError("The submission has been deleted.")
 
@@ -96,7 +97,9 @@ def cancel(session: Session, evaluation: Evaluation) -> None:
 def retry(session: Session, evaluation: Evaluation) -> None:
     """Go on with a cancelled or failed evaluation from where it stopped."""
     if evaluation.status not in (Status.FAILED, Status.CANCELLED):
-        raise ConflictError(f"Only a failed or cancelled submission can be retried, and this one is {evaluation.status}.")
+        raise ConflictError(
+            f"Only a failed or cancelled submission can be retried, and this one is {evaluation.status}."
+        )
     if evaluation.inspection:
         evaluation.refused = False
         schedule(session, evaluation)
@@ -144,8 +147,12 @@ def _reuse(session: Session, evaluation: Evaluation, plan: Plan) -> None:
     copied = ("family", "family_hash", "start", "stop", "state", "outcomes", "seconds", "device")
     for job in session.scalars(select(Job).where(Job.evaluation_id == source_id, measured_for(plan))).all():
         session.add(Job(evaluation_id=evaluation.id, **{name: getattr(job, name) for name in copied}))
-    seen = select(ExhibitRow).where(ExhibitRow.evaluation_id == source_id, ExhibitRow.family_hash.in_(plan.hashes.values()))
-    _keep_exhibits(session, evaluation, map(Exhibit.model_validate, session.scalars(seen.order_by(ExhibitRow.id)).all()))
+    seen = select(ExhibitRow).where(
+        ExhibitRow.evaluation_id == source_id, ExhibitRow.family_hash.in_(plan.hashes.values())
+    )
+    _keep_exhibits(
+        session, evaluation, map(Exhibit.model_validate, session.scalars(seen.order_by(ExhibitRow.id)).all())
+    )
 
 
 def _keep_exhibits(session: Session, evaluation: Evaluation, seen: Iterable[Exhibit]) -> None:

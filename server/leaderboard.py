@@ -1,6 +1,7 @@
 """Rankings: one for each track and profile, of the public, complete evaluations under today's protocol."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 from typing import Annotated, Any, Literal
@@ -37,7 +38,9 @@ class PagedSelection(Selection, Page):
 
 
 class Entry(BaseModel):
-    rank: int = Field(description="By overall score on the whole board, whatever the selection. Equal scores share one.")
+    rank: int = Field(
+        description="By overall score on the whole board, whatever the selection. Equal scores share one."
+    )
     tied_with: int | None = Field(description="The rank of the next better entry selected, if chance explains the gap.")
     id: str
     name: str
@@ -84,11 +87,11 @@ def leaderboard(session: Session, selection: Selection, limit: int | None = None
 
 
 def occupied(session: Session) -> list[tuple[str, str]]:
-    """The (track, profile) of each board that ranks something."""
+    """The (track, profile) of each board that ranks something, with each track's largest profile first."""
     boards = {
         (track.name, profile): select(Evaluation.id).where(_board(Plan.of(track, profile), profile)).exists()
         for track in TRACKS.values()
-        for profile in PROFILES
+        for profile in reversed(PROFILES)
     }
     return [board for board, used in zip(boards, session.execute(select(*boards.values())).one(), strict=True) if used]
 
@@ -122,7 +125,7 @@ def _order(selection: Selection) -> list[ColumnElement[Any]]:
 def _ranks(session: Session, board: ColumnElement[bool], listed: list[Evaluation]) -> dict[str, int]:
     scores = {row.id: row.overall or 0 for row in listed}
     above = select(Evaluation.overall).where(board, Evaluation.overall > min(scores.values(), default=1))
-    better = session.connection().scalars(above.order_by(Evaluation.overall)).all()
+    better: Sequence[Any] = session.connection().scalars(above.order_by(Evaluation.overall)).all()
     return {each: 1 + len(better) - bisect_right(better, score) for each, score in scores.items()}
 
 

@@ -17,7 +17,7 @@ class Search(Page):
     name: Name | None = Field(None, description="The exact name.")
     track: TrackName | None = None
     profile: ProfileName | None = None
-    status: list[Status] = []
+    status: list[Status] = Field([], description="Any of these.")
     mine: bool = Field(False, description="Only the caller's own.")
 
 
@@ -47,8 +47,12 @@ def listing(session: Session, search: Search, user: User | None) -> Listing:
     if search.mine:
         conditions.append(Evaluation.owner_id == (user.id if user else None))
     columns = load_only(*(getattr(Evaluation, name) for name in Listed.model_fields))
-    newest = select(Evaluation).options(columns).where(*conditions).order_by(Evaluation.created_at.desc(), Evaluation.id)
+    newest = (
+        select(Evaluation).options(columns).where(*conditions).order_by(Evaluation.created_at.desc(), Evaluation.id)
+    )
     return Listing(
         total=session.execute(select(func.count()).where(*conditions)).scalar_one(),
-        submissions=[Listed.model_validate(row) for row in session.scalars(newest.limit(search.limit).offset(search.offset))],
+        submissions=[
+            Listed.model_validate(row) for row in session.scalars(newest.limit(search.limit).offset(search.offset))
+        ],
     )

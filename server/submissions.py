@@ -37,14 +37,18 @@ class Accepted(NamedTuple):
     new: bool  # False if the same request had been accepted before
 
 
-def submit(service: Service, owner: User, upload: Upload, profile: str, details: Details, preview: bool = False) -> Accepted:
+def submit(
+    service: Service, owner: User, upload: Upload, profile: str, details: Details, preview: bool = False
+) -> Accepted:
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
     file_name = one_line(PureWindowsPath(upload.file_name).name)[:MAX_NAME_LENGTH] or "checkpoint"
     evaluation = _draft(owner, profile, details, file_name, preview)
     evaluation.track, evaluation.settings = upload.track, upload.settings
     with ExitStack() as unless_new:
         unless_new.callback(service.storage.discard_upload, evaluation.id)
-        evaluation.file_sha256, evaluation.file_bytes = storage.write(upload.file, service.storage.upload(evaluation.id))
+        evaluation.file_sha256, evaluation.file_bytes = storage.write(
+            upload.file, service.storage.upload(evaluation.id)
+        )
         companion = upload.companion and storage.write(upload.companion, service.storage.companion(evaluation.id))
         accepted = _accept(service, evaluation, content=[evaluation.file_sha256, companion])
         if accepted.new:
@@ -86,10 +90,14 @@ def amend(evaluation: Evaluation, details: Details) -> None:
 def _draft(owner: User, profile: str, details: Details, file_name: str, preview: bool) -> Evaluation:
     fields = details.model_dump(include=set(Details.model_fields))
     fields |= {"name": details.name or file_name, "public": details.public and not preview}
-    return Evaluation(id=secrets.token_hex(8), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields)
+    return Evaluation(
+        id=secrets.token_hex(8), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields
+    )
 
 
-def _accept(service: Service, evaluation: Evaluation, content: list[object], source: Evaluation | None = None) -> Accepted:
+def _accept(
+    service: Service, evaluation: Evaluation, content: list[object], source: Evaluation | None = None
+) -> Accepted:
     asked = ("owner_id", "track", "profile", "settings", "preview", *Details.model_fields)
     request = json.dumps([content, *(getattr(evaluation, name) for name in asked)], sort_keys=True)
     evaluation.request_hash = request_hash = hashlib.sha256(request.encode()).hexdigest()

@@ -7,13 +7,14 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import lcabench.benchmark
 import lcabench.workers
 
 SYSTEM_FILES = (
     *("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/localtime", "/dev/urandom"),
-    *("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/driver/nvidia", "/sys/devices", "/sys/fs/cgroup"),
+    *("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/driver/nvidia", "/sys"),
 )
 DENIED_CALLS = (
     *("socket", "connect", "io_uring_setup", "execve", "execveat", "fork", "vfork"),
@@ -37,8 +38,9 @@ def obstacle() -> str | None:
 
 def confine(read: Iterable[Path], write: Iterable[Path]) -> None:
     """Leave this thread, and all that it starts, only Python's own files and these."""
-    _restrict_files(read, write)
-    _restrict_calls()
+    files, calls = _file_rules(read, write), _call_filter()  # making them runs programs and opens libraries
+    files.apply()
+    calls.load()
 
 
 def die_with_parent() -> None:
@@ -46,22 +48,27 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _restrict_files(read: Iterable[Path], write: Iterable[Path]) -> None:
+def _file_rules(read: Iterable[Path], write: Iterable[Path]) -> Any:
     from py_landlock import AccessFs, Landlock
 
-    python = [sys.prefix, sys.base_prefix, *sys.path, *lcabench.benchmark.__path__, *lcabench.workers.__path__]
-    devices = [Path("/dev/null"), *Path("/dev").glob("nvidia*")]
+    python: list[str | Path] = [
+        sys.prefix,
+        sys.base_prefix,
+        *filter(None, sys.path),
+        *lcabench.benchmark.__path__,
+        *lcabench.workers.__path__,
+    ]
+    devices = [Path("/dev/null"), *filter(Path.is_char_device, Path("/dev").glob("nvidia*"))]
     changes = AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.MAKE_REG | AccessFs.REMOVE_FILE
     rules = Landlock(strict=False)  # older kernels lack the rules for sockets and signals, which seccomp covers
-    rules.allow_read(*(path for path in map(Path, (*python, *SYSTEM_FILES)) if path.exists()))
-    rules.add_path_rule(*devices, access=AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.IOCTL_DEV)
-    for path in read:
+    for path in filter(Path.exists, map(Path, [*python, *SYSTEM_FILES, *read])):
         rules.add_path_rule(path, access=AccessFs.READ_FILE | (AccessFs.READ_DIR if path.is_dir() else AccessFs(0)))
+    rules.add_path_rule(*devices, access=AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.IOCTL_DEV)
     rules.add_path_rule(*write, access=changes | AccessFs.READ_FILE | AccessFs.READ_DIR)
-    rules.apply()
+    return rules
 
 
-def _restrict_calls() -> None:
+def _call_filter() -> Any:
     import pyseccomp as seccomp
 
     calls = seccomp.SyscallFilter(seccomp.ALLOW)
@@ -71,4 +78,4 @@ def _restrict_calls() -> None:
     # Threads, but no processes. A filter cannot read clone3's flags; without it, libc uses clone.
     calls.add_rule(seccomp.ERRNO(errno.EPERM), "clone", seccomp.Arg(0, seccomp.MASKED_EQ, CLONE_THREAD, 0))
     calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
-    calls.load()
+    return calls

@@ -4,8 +4,10 @@ import logging
 import secrets
 import socket
 import threading
+import warnings
 from contextlib import closing, suppress
 
+from celery.exceptions import SecurityWarning
 from celery.signals import setup_logging, worker_ready, worker_shutting_down
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -44,7 +46,8 @@ class Worker:
 
     def run(self) -> None:
         celery = self._service.broker.celery
-        celery.task(name=WAKE_TASK)(lambda: self.drain())
+        celery.task(name=WAKE_TASK, shared=False)(self.drain)
+        warnings.simplefilter("ignore", SecurityWarning)  # about root, and it names an option that we do not have
         setup_logging.connect(lambda **_: None, weak=False)  # tells Celery to leave logging alone
         worker_ready.connect(lambda **_: self._service.broker.wake(), weak=False)
         worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)

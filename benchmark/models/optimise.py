@@ -25,7 +25,7 @@ def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
             _fold_batch_norm(faster)
         for module in faster.modules():
             if type(module) is nn.Conv2d:
-                module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last)
         expected, found = _answer(model, probe), _answer(faster, probe)
         if (found - expected).abs().max() <= TOLERANCE * expected.abs().max():
             return faster
@@ -49,8 +49,10 @@ def _fold_batch_norm(model: nn.Module) -> None:
     calls = _Tracer().trace(copy.deepcopy(model)).find_nodes(op="call_module")
     uses = Counter(call.target for call in calls)
     for call in calls:
-        source = call.args[0] if call.args else None
-        if not (source in calls and len(source.users) == 1 and uses[call.target] == uses[source.target] == 1):
+        source = next(iter(call.all_input_nodes), call)
+        if not (
+            source.op == "call_module" and len(source.users) == 1 and uses[call.target] == uses[source.target] == 1
+        ):
             continue
         conv, norm = model.get_submodule(source.target), model.get_submodule(call.target)
         if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.running_var is not None:

@@ -22,14 +22,17 @@ class Recipe:
 
 
 _DIGITS_BACKBONE = {"widths": (16, 32), "depths": (1, 1)}
-_DIGITS_LCA = LCAFrontend(features=32, kernel=5, stride=1, lambda_=0.5, tau=50, iterations=100)
+_DIGITS_LCA = LCAFrontend(features=32, kernel=5, stride=2, lambda_=0.5, tau=20, iterations=40)
 
 RECIPES = {
     recipe.name: recipe
     for recipe in (
         Recipe("digits-resnet", "Small ResNet", describe_resnet(DIGITS, **_DIGITS_BACKBONE, frontend=None), epochs=30),
         Recipe(
-            "digits-lcanet", "Small LCANet", describe_resnet(DIGITS, **_DIGITS_BACKBONE, frontend=_DIGITS_LCA), epochs=30
+            "digits-lcanet",
+            "Small LCANet",
+            describe_resnet(DIGITS, **_DIGITS_BACKBONE, frontend=_DIGITS_LCA),
+            epochs=30,
         ),
     )
 }

@@ -28,7 +28,9 @@ class Client:
         self.url = url if "://" in url else f"http://{url}"
         headers = {"Authorization": f"Bearer {token.strip()}"} if token and token.strip() else {}
         try:
-            self._http = httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, timeout=httpx.Timeout(120, connect=5))
+            self._http = httpx.Client(
+                base_url=f"{self.url}/api/v1", headers=headers, timeout=httpx.Timeout(120, connect=5)
+            )
         except (httpx.InvalidURL, UnicodeError) as error:
             raise InputError(f"LCABENCH_URL or LCABENCH_TOKEN is not usable: {error}.") from None
         self._patience = FIRST_CONTACT_SECONDS

@@ -34,7 +34,9 @@ def print_result(result: Result) -> None:
     assert result.model is not None
     plan, seeds = result.plan, ", ".join(map(str, result.plan.seeds))
     console.print(f"{result.name}: {result.model.architecture}", style="bold")
-    console.print(f"{get_track(plan.track).title}, {plan.samples:,} samples for each seed ({seeds}). Accuracy in percent.")
+    console.print(
+        f"{get_track(plan.track).title}, {plan.samples:,} samples for each seed ({seeds}). Accuracy in percent."
+    )
 
     curves = Table("Family", "Condition", "Accuracy by level", box=box.SIMPLE_HEAD)
     for family in plan.families:

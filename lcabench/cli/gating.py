@@ -44,7 +44,9 @@ def gate(
     client = Client(url, token)
     result = _find(model, client)
     reference = None if baseline is None else _find(baseline, client, like=result)
-    decision = decide(Measurements.unpack(result), reference and Measurements.unpack(reference), allowed, least)
+    decision = decide(
+        Measurements.unpack(result), Measurements.unpack(reference) if reference else None, allowed, least
+    )
 
     subject = " against ".join(f"{each.name} ({each.id})" for each in (result, reference) if each)
     subject = "".join(filter(str.isprintable, subject))
@@ -70,7 +72,9 @@ def _find(reference: str, client: "Client", like: "Result | None" = None) -> "Re
         # Only the caller's own: anyone could give a weak model the baseline's name.
         entries = client.latest(name=reference, track=like.track, status="done", mine=True, limit=2)
         if not (ids := [entry["id"] for entry in entries if entry["id"] != like.id]):
-            raise InputError(f"You have no other finished {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?")
+            raise InputError(
+                f"You have no other finished {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?"
+            )
         reference = ids[0]
     submission = client.wait(client.get(reference))
     require_success(submission)

@@ -38,7 +38,9 @@ def evaluate(
     samples: Annotated[int | None, typer.Option(help="Samples for each seed, in place of a profile.")] = None,
     seeds: Annotated[str, typer.Option(help="Seeds, with commas between them.")] = "0,1,2",
     only: Annotated[str | None, typer.Option(metavar="FAMILY,...", help="Run only these families.")] = None,
-    paper_exact: Annotated[bool, typer.Option("--paper-exact", help="Use the paper's own, weaker attack rules.")] = False,
+    paper_exact: Annotated[
+        bool, typer.Option("--paper-exact", help="Use the paper's own, weaker attack rules.")
+    ] = False,
     settings: options.Settings = None,
     device: options.Device = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="By default, it suits the device.")] = None,

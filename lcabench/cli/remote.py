@@ -20,7 +20,9 @@ def submit(
         Path | None, typer.Option(exists=True, dir_okay=False, help="An ONNX graph's weights.  [default: FILE.data]")
     ] = None,
     private: Annotated[bool, typer.Option("--private", help="Keep the entry to yourself, and unranked.")] = False,
-    extra_data: Annotated[bool, typer.Option("--extra-data", help="Training used data from outside the track.")] = False,
+    extra_data: Annotated[
+        bool, typer.Option("--extra-data", help="Training used data from outside the track.")
+    ] = False,
     paper_url: str = "",
     code_url: str = "",
     notes: str = "",

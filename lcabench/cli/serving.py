@@ -95,7 +95,9 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from None
 
 
 def _greet(service: "Service", host: str, port: int) -> None:

@@ -22,7 +22,9 @@ router = APIRouter(prefix="/submissions", tags=["Submissions"])
     responses={200: {"model": Submission, "description": "The same request was accepted before."}},
     openapi_extra={"requestBody": intake.REQUEST_BODY},
 )
-async def submit(request: Request, response: Response, service: TheService, member: Member, session: Database) -> Submission:
+async def submit(
+    request: Request, response: Response, service: TheService, member: Member, session: Database
+) -> Submission:
     """Queue a checkpoint. Repeating a request returns the first one's submission, so it is safe to retry."""
     form = await intake.read(request, service)
     try:

@@ -1,0 +1,156 @@
+"""Plotly figures, as the plain JSON that plotly.js draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from lcabench.benchmark.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.protocol import BANDITS, BANDITS_SETTINGS, CIFAR10C, CORRUPTION, Condition, Family, score_title
+from lcabench.benchmark.results import Scores
+from lcabench.benchmark.shards import STANDING
+from lcabench.benchmark.statistics import Estimate
+from lcabench.server.leaderboard import Entry
+from lcabench.server.tables import Evaluation
+from lcabench.web.palette import style_of
+
+LABEL_LENGTH = 40
+ACCURACY_AXIS = {"title": {"text": "Accuracy (%)"}, "range": [-3, 103]}
+
+Trace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    key: str
+    title: str
+    data: list[Trace]
+    layout: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    figures: list[Figure] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Series:
+    evaluation: Evaluation
+    measurements: Measurements
+    scores: Scores
+
+
+def sections(models: Sequence[Series]) -> list[Section]:
+    """Every figure for these models, which share a track."""
+    plan = models[0].measurements.plan
+    found = [
+        Section(score_title(family.name, plan.cifar10c), [curve(models, family, each) for each in family.conditions])
+        for family in plan.families
+    ]
+    radii = range(len(BANDITS.cells))
+    found.append(Section("Bandits, by queries", [against_queries(models, radius) for radius in radii]))
+    family = CIFAR10C if CIFAR10C in plan.families else CORRUPTION
+    title = f"{score_title(family.name, plan.cifar10c)}, by severity"
+    found.append(Section(title, [heatmap(model, family) for model in models]))
+    drawn = [Section(section.title, [figure for figure in section.figures if figure.data]) for section in found]
+    return [section for section in drawn if section.figures]
+
+
+def curve(models: Sequence[Series], family: Family, condition: Condition) -> Figure:
+    """Accuracy against severity, from the clean images on, with a band for the interval."""
+    bands, lines = [], []
+    for model in models:
+        if not (levels := model.scores.curves.get(family.name, {}).get(condition.name)):
+            continue
+        points = [model.scores.families["clean"], *levels] if "clean" in model.scores.families else levels
+        severities = list(range(len(levels) + 1))[-len(points) :]
+        edge = [100 * point.high for point in points] + [100 * point.low for point in reversed(points)]
+        band = {"x": severities + severities[::-1], "y": edge, "fill": "toself", "mode": "none", "hoverinfo": "skip"}
+        bands.append(band | {"fillcolor": f"{style_of(model.evaluation.style).colour}26", "showlegend": False})
+        lines.append(_line(model.evaluation, severities, points))
+    labels = ["clean", *(f"{level:g}" for level in condition.levels)]
+    unit = condition.parameter.capitalize() + (f" (/{condition.denominator})" if condition.denominator > 1 else "")
+    axis = {"title": {"text": unit}, "tickvals": list(range(len(labels))), "ticktext": labels}
+    layout = {"xaxis": axis, "yaxis": ACCURACY_AXIS}
+    return Figure(f"{family.name}-{condition.name}", condition.title, bands + lines, layout)
+
+
+def against_queries(models: Sequence[Series], radius: int) -> Figure:
+    queries, lines = np.arange(0, BANDITS_SETTINGS.queries + 1, 10), []
+    for model in models:
+        inspection, outcomes = model.evaluation.inspection, model.measurements.outcomes[BANDITS.name][..., radius]
+        # A randomised model is judged only after the last query, so it has no such curve.
+        if inspection and not inspection.randomised and (measured := outcomes != UNMEASURED).any():
+            standing = [(outcomes == STANDING) | (outcomes > budget) for budget in queries]
+            points = [model.measurements.estimate(np.where(measured, each, np.nan)) for each in standing]
+            lines.append(_line(model.evaluation, queries.tolist(), list(filter(None, points))) | {"mode": "lines"})
+    layout = {"xaxis": {"title": {"text": "Queries"}}, "yaxis": ACCURACY_AXIS}
+    return Figure(f"queries-{radius + 1}", f"Bandits at {BANDITS.conditions[0].label(radius + 1)}", lines, layout)
+
+
+def heatmap(model: Series, family: Family) -> Figure:
+    curves = model.scores.curves.get(family.name, {})
+    cells = {
+        "type": "heatmap",
+        "x": list(range(1, len(family.conditions[0].levels) + 1)),
+        "y": [condition.title for condition in family.conditions],
+        "z": [[100 * point.accuracy for point in points] for points in curves.values()],
+        "zmin": 0,
+        "zmax": 100,
+        "colorscale": "Cividis",
+        "showscale": False,
+        "texttemplate": "%{z:.0f}",
+        "hovertemplate": "%{y}, severity %{x}: %{z:.1f}%<extra></extra>",
+    }
+    layout = {
+        "xaxis": {"title": {"text": "Severity"}, "dtick": 1, "showgrid": False},
+        "yaxis": {"autorange": "reversed", "dtick": 1, "showgrid": False},
+    }
+    return Figure(f"heatmap-{model.evaluation.id}", model.evaluation.name, [cells] if curves else [], layout)
+
+
+def clean_against_robust(entries: Sequence[Entry]) -> Figure:
+    dots = []
+    for entry in entries:
+        clean, style = entry.families["clean"], style_of(entry.style)
+        dots.append(
+            {
+                "name": _label(entry.name),
+                "mode": "markers",
+                "x": [100 * clean.accuracy],
+                "y": [100 * entry.overall.accuracy],
+                "error_x": _error_bar(clean),
+                "error_y": _error_bar(entry.overall),
+                "marker": {"color": style.colour, "symbol": style.marker, "size": 11},
+                "hovertemplate": "%{fullData.name}<br>clean %{x:.1f}%, overall %{y:.1f}%<extra></extra>",
+            }
+        )
+    layout = {"xaxis": {"title": {"text": "Clean accuracy (%)"}}, "yaxis": {"title": {"text": "Overall score (%)"}}}
+    return Figure("clean-robust", "Clean against robust accuracy", dots, layout)
+
+
+def _line(evaluation: Evaluation, x: list[int], points: Sequence[Estimate]) -> Trace:
+    style = style_of(evaluation.style)
+    return {
+        "name": _label(evaluation.name),
+        "mode": "lines+markers",
+        "x": x,
+        "y": [100 * point.accuracy for point in points],
+        "customdata": [[round(100 * point.low, 1), round(100 * point.high, 1)] for point in points],
+        "line": {"color": style.colour, "dash": style.dash, "width": 2},
+        "marker": {"symbol": style.marker, "size": 7},
+        "hovertemplate": "%{fullData.name}<br>%{y:.1f}% (%{customdata[0]} to %{customdata[1]})<extra></extra>",
+    }
+
+
+def _error_bar(score: Estimate) -> dict[str, Any]:
+    above, below = 100 * (score.high - score.accuracy), 100 * (score.accuracy - score.low)
+    return {"array": [above], "arrayminus": [below], "thickness": 1, "width": 0}
+
+
+def _label(name: str) -> str:
+    """Plotly reads some HTML in names."""
+    return escape(name if len(name) <= LABEL_LENGTH else name[: LABEL_LENGTH - 1] + "…", quote=False)

@@ -1,0 +1,120 @@
+"""The pages. They only read: their forms call the REST API."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from lcabench.benchmark import protocol
+from lcabench.benchmark.checkpoints.settings import SETTINGS
+from lcabench.benchmark.data import cifar10c, datasets
+from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.examples import EXAMPLES
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.results import Status
+from lcabench.server import access, comparisons, evaluations, leaderboard, leases, reports, snapshots
+from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
+from lcabench.server.leaderboard import PagedSelection
+from lcabench.server.listings import Search, listing
+from lcabench.web import figures
+from lcabench.web.gallery import gallery
+from lcabench.web.rendering import render
+
+SHOWN_UNDER_WAY = 10
+
+router = APIRouter()
+
+
+@router.get("/")
+def board(
+    request: Request, selection: Annotated[PagedSelection, Query()], session: Database, user: Visitor
+) -> Response:
+    under_way = listing(session, Search(status=[Status.QUEUED, Status.RUNNING], limit=SHOWN_UNDER_WAY), user)
+    occupied = leaderboard.occupied(session)
+    # An address that names no board opens one with something on it, or about to have.
+    asked = {key: getattr(selection, key) for key in ("track", "profile") if key in request.query_params}
+    coming = [(each.track, each.profile) for each in under_way.submissions]
+    for track, profile in [*occupied, *coming]:
+        if asked.items() <= (candidate := {"track": track, "profile": profile}).items():
+            selection = selection.model_copy(update=candidate)
+            break
+    ranking = leaderboard.leaderboard(session, selection, selection.limit, selection.offset)
+    return render(
+        request,
+        "board.html",
+        user,
+        selection=selection,
+        board=ranking,
+        figure=figures.clean_against_robust(ranking.entries),
+        occupied=occupied,
+        under_way=under_way,
+        workers=leases.live_workers(session),
+        missing=[track for track in TRACKS.values() if not datasets.installed(track)],
+    )
+
+
+@router.get("/snapshots/{id}")
+def snapshot(request: Request, id: str, session: Database, user: Visitor) -> Response:
+    return render(request, "snapshot.html", user, snapshot=snapshots.get(session, id))
+
+
+@router.get("/compare")
+def compare(
+    request: Request, session: Database, user: Visitor, id: Annotated[list[str] | None, Query()] = None
+) -> Response:
+    chosen = comparisons.choose(session, id or [], user)
+    compared = comparisons.compare(chosen)
+    series = [figures.Series(*model, each.scores) for model, each in zip(chosen, compared, strict=True)]
+    models = list(zip(series, compared, strict=True))
+    return render(request, "compare.html", user, models=models, sections=figures.sections(series))
+
+
+@router.get("/models")
+def submissions(request: Request, search: Annotated[Search, Query()], session: Database, user: Visitor) -> Response:
+    return render(request, "submissions.html", user, search=search, found=listing(session, search, user))
+
+
+@router.get("/models/{id}")
+def model(request: Request, evaluation: Visible, session: Database, user: Visitor) -> Response:
+    submission = reports.report(session, evaluation)
+    sections, classes, pictures = [], {}, {}
+    if evaluation.plan:
+        measurements = evaluations.measurements(session, evaluation)
+        sections = figures.sections([figures.Series(evaluation, measurements, submission.scores)])
+        if not evaluation.status.active:
+            classes = measurements.by_class()
+            pictures = gallery(evaluation.plan, evaluations.exhibits(session, evaluation))
+    return render(
+        request,
+        "model.html",
+        user,
+        evaluation=evaluation,
+        submission=submission,
+        owned=access.may_change(user, evaluation),
+        expected_seconds=reports.expected_seconds(evaluation),
+        sections=sections,
+        classes=classes,
+        pictures=pictures,
+    )
+
+
+@router.get("/upload")
+def upload(request: Request, service: TheService, user: Visitor) -> Response:
+    if user is None:
+        return RedirectResponse("/sign-in", status_code=303)
+    limit = service.settings.max_upload
+    installed = {name: datasets.installed(track) for name, track in TRACKS.items()}
+    return render(request, "upload.html", user, examples=EXAMPLES, settings=SETTINGS, limit=limit, installed=installed)
+
+
+@router.get("/upload/preview/{id}")
+def preview(request: Request, evaluation: Visible, session: Database, user: Visitor) -> Response:
+    """The part of the upload form that shows what a file was taken to be."""
+    submission, expected_seconds = reports.report(session, evaluation), reports.expected_seconds(evaluation)
+    return render(request, "preview.html", user, submission=submission, expected_seconds=expected_seconds)
+
+
+@router.get("/protocol")
+def protocol_page(request: Request, user: Visitor) -> Response:
+    plans = [Plan.of(track, protocol.DEFAULT_PROFILE) for track in TRACKS.values()]
+    return render(request, "protocol.html", user, protocol=protocol, plans=plans, cifar10c_source=cifar10c.source())

@@ -1,0 +1,69 @@
+"""Templates, and how they write numbers and times."""
+
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.protocol import PROFILES, score_title
+from lcabench.server import accounts
+from lcabench.server.api.dependencies import cookie_name
+from lcabench.server.tables import User
+from lcabench.web.palette import style_of
+
+PLOTLY_URL = f"/vendor/plotly-{version('plotly')}.min.js"
+HEADERS = {
+    # Plotly styles its plots inline, and exports them through blob and data addresses.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def points(change: float) -> str:
+    return f"{100 * change:+.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(5, 5 * round(seconds / 5))} seconds"
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {each.__name__: each for each in (percent, points, duration, moment)}
+_templates.globals |= {
+    "TRACKS": TRACKS,
+    "PROFILES": PROFILES,
+    "PLOTLY_URL": PLOTLY_URL,
+    "VERSION": version("lcabench"),
+    "score_title": score_title,
+    "style_of": style_of,
+}
+
+
+def render(request: Request, template: str, user: User | None, /, status: int = 200, **context: object) -> Response:
+    csrf_token = accounts.csrf_token(request.cookies.get(cookie_name(request), "")) if user else ""
+    page = _templates.get_template(template).render(request=request, user=user, csrf_token=csrf_token, **context)
+    return HTMLResponse(page, status, HEADERS)
