@@ -107,7 +107,7 @@ def _export(model: nn.Module, example: Tensor) -> onnx.ModelProto:
                 model, (example.clone(),), input_names=["pixels"], opset_version=OPSET, dynamo=True, verbose=False
             )
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        reason = str(error.__cause__ or error).strip().splitlines()[0][:200].rstrip(".")
         raise InputError(
             f"torch cannot export the module to ONNX: {reason}. Call lcabench.evaluate on the module instead."
         ) from error
