@@ -1,6 +1,6 @@
 """The recurrence as plain convolutions: any device, any precision, every option."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_weight, conv3d_weight
 
 from lcabench.benchmark.lca.dynamics import Dynamics
+from lcabench.benchmark.lca.graphs import Replayed
 
 
 @contextmanager
@@ -36,9 +38,8 @@ def synthesise(code: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
 
 def correlate(canvas: Tensor, code: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
     """For each feature, the sum of the canvas's patches, weighted by that feature's code."""
-    gradient = torch.nn.grad.conv2d_weight if len(stride) == 2 else torch.nn.grad.conv3d_weight
-    summed: Tensor = gradient(canvas, weight.shape, code, stride)
-    return summed
+    gradient: Callable[..., Tensor] = conv2d_weight if len(stride) == 2 else conv3d_weight
+    return gradient(canvas, weight.shape, code, stride)
 
 
 def squared_norms(weight: Tensor) -> Tensor:
@@ -59,26 +60,30 @@ class DenseLCA(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, canvas: Tensor, weight: Tensor, dynamics: Dynamics) -> tuple[Tensor, Tensor]:
-        stride, own = dynamics.stride, squared_norms(weight)
+        stride, own, recording = dynamics.stride, squared_norms(weight), any(ctx.needs_input_grad)
+        masks: list[Tensor] = []  # eight steps to a byte, the last one lowest
+        codes: list[Tensor] = []
         with full_precision(canvas.device):
             potential = torch.zeros_like(analyse(canvas, weight, stride))
-            code, misfit = torch.zeros_like(potential), canvas.new_zeros(len(canvas))
-            masks: list[Tensor] = []  # eight steps to a byte
-            codes: list[Tensor] = []
-            for step in range(dynamics.steps + 1):
-                if any(ctx.needs_input_grad):
-                    if step % 8 == 0:
-                        masks.append(torch.zeros_like(code, dtype=torch.uint8))
-                    masks[-1].add_(code.bool(), alpha=1 << step % 8)
-                residual = canvas - synthesise(code, weight, stride)
+            code, residual = torch.zeros_like(potential), canvas.clone()
+            bits = torch.zeros_like(code, dtype=torch.uint8)
+
+            def advance() -> None:
+                potential.lerp_(analyse(residual, weight, stride).addcmul_(own, code), dynamics.rate)
+                code.copy_(threshold(potential, dynamics))
+                torch.sub(canvas, synthesise(code, weight, stride), out=residual)
+                if recording:
+                    torch.add(code.bool().view(torch.uint8), bits, alpha=2, out=bits)
+
+            step_forward, misfit = Replayed(advance, canvas.device), canvas.new_zeros(len(canvas))
+            for step in range(1, dynamics.steps + 1):
+                if ctx.needs_input_grad[1]:
+                    codes.append(code.clone())
+                step_forward()
+                if recording and (dynamics.steps - step) % 8 == 0:
+                    masks.append(bits.clone())
                 if step >= dynamics.watched_from:
                     misfit = misfit.maximum(residual.flatten(1).norm(dim=1))
-                if step == dynamics.steps:
-                    break
-                if ctx.needs_input_grad[1]:
-                    codes.append(code)
-                potential.lerp_(analyse(residual, weight, stride).addcmul_(own, code), dynamics.rate)
-                code = threshold(potential, dynamics)
         ctx.dynamics, ctx.mask_count = dynamics, len(masks)
         ctx.save_for_backward(canvas, weight, *masks, *codes)
         ctx.mark_non_differentiable(misfit)
@@ -90,22 +95,26 @@ class DenseLCA(torch.autograd.Function):
         canvas, weight, *history = ctx.saved_tensors
         masks, codes = history[: ctx.mask_count], history[ctx.mask_count :]
         stride, rate, own = ctx.dynamics.stride, ctx.dynamics.rate, squared_norms(weight)
+        picture, canvas_sum, weight_sum = torch.zeros_like(canvas), torch.zeros_like(canvas), torch.zeros_like(weight)
+        adjoint, bits = torch.zeros_like(cotangent), torch.zeros_like(cotangent, dtype=torch.uint8)
+        pull = cotangent.clone()  # the gradient with respect to the step's code
 
-        def on(step: int) -> Tensor:
-            mask: Tensor = masks[step // 8] & (1 << step % 8)
-            return mask.bool()
+        def retreat() -> None:
+            adjoint.mul_(1 - rate).add_(pull.masked_fill_(bits & 1 == 0, 0))
+            bits.bitwise_right_shift_(1)
+            picture.copy_(synthesise(adjoint, weight, stride))
+            canvas_sum.add_(picture)
+            torch.mul(analyse(picture, weight, stride).addcmul_(own, adjoint, value=-1), -rate, out=pull)
 
-        canvas_sum, weight_sum = torch.zeros_like(canvas), torch.zeros_like(weight)
+        step_back = Replayed(retreat, canvas.device)
         with full_precision(canvas.device):
-            adjoint = cotangent * on(ctx.dynamics.steps)
-            for step in reversed(range(ctx.dynamics.steps)):
-                picture = synthesise(adjoint, weight, stride)
-                canvas_sum += picture
+            for undone in range(ctx.dynamics.steps):
+                if undone % 8 == 0:
+                    bits.copy_(masks.pop())
+                step_back()
                 if codes:
-                    code = codes[step]
+                    code = codes.pop()
                     weight_sum += correlate(canvas - synthesise(code, weight, stride), adjoint, weight, stride)
                     weight_sum -= correlate(picture, code, weight, stride)
                     weight_sum += 2 * weight * (adjoint * code).sum_to_size(own.shape).transpose(0, 1)
-                lateral = analyse(picture, weight, stride).addcmul_(own, adjoint, value=-1).mul_(on(step))
-                adjoint.mul_(1 - rate).sub_(lateral, alpha=rate)
         return rate * canvas_sum, rate * weight_sum if ctx.needs_input_grad[1] else None, None

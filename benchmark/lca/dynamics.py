@@ -28,5 +28,5 @@ class Dynamics:
 
     @property
     def watched_from(self) -> int:
-        """The first step whose residual counts towards a solver's `misfit`, the largest `|x - Phi a|` it saw."""
-        return max(self.steps - WATCHED_STEPS, 0)
+        """A solver's `misfit` is the largest `|x - Phi a|` after this many steps or more."""
+        return max(self.steps - WATCHED_STEPS, 0) + 1

@@ -67,10 +67,10 @@ class LCAConv(nn.Module):
         dynamics, weight = self.dynamics(), self.weight.to(canvas.dtype)
         if not torch.is_grad_enabled():  # autograd would still report these as needing a gradient
             canvas, weight = canvas.detach(), weight.detach()
-        code: Tensor
-        code, misfit = _solver_for(canvas, weight).apply(canvas, weight, dynamics)
+        solution: tuple[Tensor, Tensor] = _solver_for(canvas, weight).apply(canvas, weight, dynamics)
+        code, misfit = solution
         size = canvas.detach().flatten(1).norm(dim=1)
-        settled = (misfit <= DIVERGED * size) & size.isfinite()
+        settled = (misfit <= DIVERGED * size) & size.isfinite() & weight.isfinite().all()
         if settled.all():
             return code
         if not weight.isfinite().all():

@@ -1,43 +1,44 @@
-"""The two entry points to the kernels, compiled on import and cached on disk."""
+"""The two entry points to the kernels. Importing this compiles them, or loads them from numba's cache."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
 
+from lcabench.benchmark.home import home
 from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.sparse import backward, forward, team
 from lcabench.benchmark.lca.sparse.layout import pack_dictionary, plan_grid
 from lcabench.benchmark.lca.sparse.schedule import plan_schedule
+from lcabench.benchmark.lca.sparse.simd import Function
+
+CANVAS, CODE, TAPE, PAGES = numba.float32[::1], numba.float32[:, ::1], numba.uint32[::1], numba.int64[:, :, ::1]
 
 
-def _compile() -> tuple[Any, Any]:
-    # Numba notices changes to this file only, but it also keys its cache on what a function closes over.
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _compile(function: Function, allocate: Callable[..., Any], *arrays: Any) -> Function:
+    # Numba would notice a change to the function's own file only, so its cached name tells of the others.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:16]
 
+    # The types are the same for every layer, so the smallest one serves as their example.
     grid = plan_grid((1, 1, 1), (1, 1, 1, 1), (1, 1))
     dictionary = pack_dictionary(np.ones((1, 1, 1, 1), np.float32), grid)
     schedule = plan_schedule(Dynamics((1, 1), lambda_=1, rate=1, steps=1, hard=False, nonnegative=True))
-    canvas, code, tape, pages = numba.float32[::1], numba.float32[:, ::1], numba.uint32[::1], numba.int64[:, :, ::1]
+    examples = grid, dictionary, schedule, allocate(grid, dictionary), team.alone()
 
-    def compiler(memory: Any, *arrays: Any) -> Any:
-        common = grid, dictionary, schedule, memory.allocate(grid, dictionary), team.alone()
-        return numba.njit((*map(numba.typeof, common), *arrays), nogil=True, cache=True, no_cfunc_wrapper=True)
-
-    @compiler(forward.Forward, canvas, code, pages)
-    def solve(grid, dictionary, schedule, memory, seat, canvas, code, pages):
-        _ = version
-        return forward.solve(grid, dictionary, schedule, memory, seat, canvas, code, pages)
-
-    @compiler(backward.Backward, code, tape, pages, canvas)
-    def pull_back(grid, dictionary, schedule, memory, seat, cotangent, tape, pages, gradient):
-        _ = version
-        backward.pull_back(grid, dictionary, schedule, memory, seat, cotangent, tape, pages, gradient)
-
-    return solve, pull_back
+    dispatcher: Any = numba.njit(function, nogil=True)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:  # both the package and the user's cache folder are read-only, as in many containers
+        numba.config.CACHE_DIR = str(home() / "kernels")  # type: ignore[attr-defined]
+        dispatcher.enable_caching()
+    dispatcher.compile((*map(numba.typeof, examples), *arrays))
+    dispatcher.disable_compile()
+    return cast(Function, dispatcher)
 
 
-solve, pull_back = _compile()
+solve = _compile(forward.solve, forward.Forward.allocate, CANVAS, CODE, PAGES)
+pull_back = _compile(backward.pull_back, backward.Backward.allocate, CODE, TAPE, PAGES, CANVAS)

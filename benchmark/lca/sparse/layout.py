@@ -1,8 +1,10 @@
 """How a canvas and a dictionary are laid out for the kernels, which know nothing of axes.
 
-The canvas becomes one flat array, in which a patch is a list of offsets from its corner. It is cut across its height
-into bands of positions. A band's window is the stretch of canvas that its patches cover, so windows overlap. Bands are
-what threads share out. They depend on the shapes alone, which keeps every sum in the same order on any number of threads.
+The canvas becomes one flat array of lines, each holding as many rows as the stride. A patch is then a list of offsets
+from its corner, and the next position down is one line further on.
+
+The rows of positions are grouped into bands, which threads share out. A band's window is the stretch of canvas that its
+patches cover, so windows overlap. Bands depend on shapes alone, so sums run in one order on any number of threads.
 """
 
 import math
@@ -13,14 +15,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lcabench.benchmark.lca.sparse.simd import LANES, PANEL, PANEL_POSITIONS, TILE
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, TILE_SHAPES
+from lcabench.benchmark.lca.sparse.simd import LANES
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.uint32]
+Integers = NDArray[np.int64]
+Shape = tuple[int, ...]
 
 BAND_WORK = 2_000_000  # the fewest multiplications in `Phi^T window` that make a band worth a thread
 BAND_ROWS = 2  # thinner bands would be nearly all overlap
 MOST_BANDS = 32
+TILE_OVERHEAD = 6  # what starting on a tile costs, in vectors loaded
+
+
+class Tiling(NamedTuple):
+    """Equal tiles of vectors that together cover a patch."""
+
+    down: int  # lines in a tile
+    offsets: Indices  # (tile, vector): of the vectors in its top line, from the patch's corner
+    lanes: Indices  # of each kernel value, counting through all the tiles
 
 
 class Grid(NamedTuple):
@@ -28,18 +43,26 @@ class Grid(NamedTuple):
 
     cells: Indices  # of each input value
     taps: Indices  # of each kernel value, from the patch's corner
-    offsets: Indices  # (tile, vector): of the vectors that cover a patch, from its corner
-    corners: Indices  # of a band's positions, in its window
-    positions: NDArray[np.int64]  # how many each band has
-    places: Indices  # (band, position): its index in one feature's map of the code
+    tiling: Tiling
+    corners: Indices  # of a band's positions in its window, column by column, padded for `project`
+    places: Integers  # (band, position): its index in one feature's map of the code, or -1 below the last row
+    rows: int  # of positions in a band
+    line: int  # this and the next two are lengths
     pitch: int  # from one window to the next
-    window: int  # a window's length
+    window: int
+
+    def canvas(self) -> Floats:
+        return aligned((len(self.places) - 1) * self.pitch + self.window)
+
+    def windows(self, *count: int) -> Floats:
+        """One for each band, with room for the idle lanes of a patch's last vector."""
+        return aligned(*count, len(self.places), self.window + LANES)
 
 
 class Dictionary(NamedTuple):
     """The features, with silent ones added to fill the last panel."""
 
-    tiles: Floats  # (tile, feature, value), matching `Grid.offsets`; one more feature at the end is all ones
+    tiles: Floats  # (tile, feature, lane); one more feature at the end is all ones
     panels: Floats  # (panel, tap, feature)
     energy: Floats  # squared norms
     norms: Floats
@@ -53,55 +76,50 @@ def aligned(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def code_sides(canvas: tuple[int, ...], weight: tuple[int, ...], stride: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple((side - size) // step + 1 for side, size, step in zip(canvas[1:], weight[2:], stride, strict=True))
+def code_sides(canvas: Shape, weight: Shape, stride: Shape) -> Shape:
+    """For one sample of shape `canvas`, which is (channels, ..., height, width), and a dictionary of shape `weight`."""
+    moves = [divmod(side - size, step) for side, size, step in zip(canvas[1:], weight[2:], stride, strict=True)]
+    if canvas[0] != weight[1] or any(count < 0 or left_over for count, left_over in moves):
+        raise InputError(f"An LCA dictionary of shape {weight} does not fit this layer. Keep its weight's shape.")
+    return tuple(count + 1 for count, _ in moves)
 
 
 @lru_cache(maxsize=16)
-def plan_grid(canvas: tuple[int, ...], weight: tuple[int, ...], stride: tuple[int, ...]) -> Grid:
-    """For one sample of shape `canvas`, (channels, ..., height, width), and a dictionary of shape `weight`."""
+def plan_grid(canvas: Shape, weight: Shape, stride: Shape) -> Grid:
     kernel, sides, rise = weight[1:], code_sides(canvas, weight, stride), stride[-2]
-    order = min(permutations(range(len(canvas))), key=lambda order: len(_cover(_cells(canvas, rise, order, kernel))))
-    cells, taps = _cells(canvas, rise, order, canvas), _cells(canvas, rise, order, kernel)
-    cover = _cover(taps)
-    tiles = -(-len(cover) // TILE)
-    offsets = np.pad(cover, (0, -len(cover) % tiles), mode="edge").reshape(tiles, -1)
+    line = _line(canvas, rise)
+    top_line = (*kernel[:-2], min(rise, kernel[-2]), kernel[-1])
+    order = min(permutations(range(len(canvas))), key=lambda order: len(_cover(_cells(canvas, rise, order, top_line))))
+    cells, taps = _cells(canvas, rise, order, canvas), _cells(canvas, rise, order, kernel).ravel()
+    tiling = _tile(taps, line)
 
-    height, line = sides[-2], _line(canvas, rise)
-    bands = max(1, min(math.prod(sides) * math.prod(weight) // BAND_WORK, height // BAND_ROWS, MOST_BANDS))
-    rows = -(-height // bands)
+    bands = max(1, min(math.prod(sides) * math.prod(weight) // BAND_WORK, sides[-2] // BAND_ROWS, MOST_BANDS))
+    rows = math.ceil(sides[-2] / bands)
+    places = _places(sides, rows, apart=math.ceil(kernel[-1] / stride[-1]))
     every_corner = cells[0][tuple(slice(0, side * step, step) for side, step in zip(sides, stride, strict=True))]
-    by_row = np.moveaxis(np.arange(math.prod(sides)).reshape(sides), -2, 0).reshape(height, -1)
-    # Neighbours are kept apart in the order, since reading what was only just written nearby stalls the processor.
-    by_row = by_row[:, np.argsort(np.arange(by_row.shape[1]) % -(-kernel[-1] // stride[-1]), kind="stable")]
-    places = np.pad(by_row, ((0, -height % rows), (0, 0))).reshape(-1, rows * by_row.shape[1])
     corners = every_corner.ravel()[places[0]]
     return Grid(
         cells=cells.ravel().astype(np.uint32),
-        taps=taps.ravel().astype(np.uint32),
-        offsets=offsets.astype(np.uint32),
+        taps=taps.astype(np.uint32),
+        tiling=tiling,
         corners=np.pad(corners, (0, -len(corners) % PANEL_POSITIONS)).astype(np.uint32),
-        positions=np.minimum(rows, height - np.arange(0, height, rows, dtype=np.int64)) * by_row.shape[1],
-        places=places.astype(np.uint32),
+        places=places,
+        rows=rows,
+        line=line,
         pitch=rows * line,
-        window=(rows + (kernel[-2] - 1) // rise) * line,
+        window=(rows - 1 + int(tiling.offsets.max()) // line + tiling.down) * line,
     )
 
 
 def pack_dictionary(weight: Floats, grid: Grid) -> Dictionary:
-    count, width = len(weight), round_up(len(weight), PANEL)
+    count, width = len(weight), _round_up(len(weight), PANEL)
     rows = np.zeros((width + 1, len(grid.taps)), np.float32)
     rows[:count], rows[width] = weight.reshape(count, -1), 1
 
-    offsets = np.unique(grid.offsets)
-    vector = np.searchsorted(offsets, grid.taps, side="right") - 1
-    tile, slot = np.divmod(vector, grid.offsets.shape[1])
-    tiles = aligned(len(grid.offsets), width + 1, grid.offsets.shape[1] * LANES)
-    tiles[tile, :, slot * LANES + grid.taps - offsets[vector]] = rows.T
+    tile_count, across = grid.tiling.offsets.shape
+    tiles = aligned(tile_count, width + 1, grid.tiling.down * across * LANES)
+    tile, lane = np.divmod(grid.tiling.lanes, tiles.shape[2])
+    tiles[tile, :, lane] = rows.T
 
     panels = aligned(width // PANEL, len(grid.taps), PANEL)
     panels[:] = rows[:width].reshape(len(panels), PANEL, -1).transpose(0, 2, 1)
@@ -109,16 +127,19 @@ def pack_dictionary(weight: Floats, grid: Grid) -> Dictionary:
     return Dictionary(tiles, panels, energy, np.sqrt(energy))
 
 
-def _line(canvas: tuple[int, ...], rise: int) -> int:
-    """The length of `rise` rows of canvas: the distance from one row of positions to the next."""
-    return round_up(math.prod(canvas) // canvas[-2] * rise, LANES)
+def _round_up(count: int, multiple: int) -> int:
+    return count + -count % multiple
 
 
-def _cells(canvas: tuple[int, ...], rise: int, order: tuple[int, ...], extent: tuple[int, ...]) -> NDArray[np.int64]:
+def _line(canvas: Shape, rise: int) -> int:
+    return _round_up(math.prod(canvas) // canvas[-2] * rise, LANES)
+
+
+def _cells(canvas: Shape, rise: int, order: Shape, extent: Shape) -> Integers:
     """The flat index of each value in the canvas's first corner of shape `extent`.
 
-    Rows are stored `rise` at a time, and within such a line the axes run in `order`, fastest first. The best order makes
-    a patch's values lie in long runs, which waste few lanes.
+    Within a line the axes run in `order`, fastest first. The best order puts a patch's values in long runs, which leave
+    few lanes idle.
     """
     coordinates, sizes = list(np.indices(extent, np.int64, sparse=True)), [*canvas[:-2], rise, canvas[-1]]
     line, coordinates[-2] = np.divmod(coordinates[-2], rise)
@@ -129,10 +150,36 @@ def _cells(canvas: tuple[int, ...], rise: int, order: tuple[int, ...], extent: t
     return np.asarray(index)
 
 
-def _cover(taps: NDArray[np.int64]) -> list[int]:
+def _cover(offsets: Integers) -> Integers:
     """The starts of the fewest vectors that cover these offsets."""
     starts = [0]
-    for tap in np.sort(taps, axis=None).tolist():
-        if tap >= starts[-1] + LANES:
-            starts.append(tap)
-    return starts
+    for offset in np.unique(offsets).tolist():
+        if offset >= starts[-1] + LANES:
+            starts.append(offset)
+    return np.array(starts)
+
+
+def _tile(taps: Integers, line: int) -> Tiling:
+    depth, along = np.divmod(taps, line)
+    lines, starts = int(depth.max()) + 1, _cover(along)
+
+    def cost(shape: Shape) -> tuple[int, int]:
+        down, across = shape
+        return math.ceil(lines / down) * math.ceil(len(starts) / across) * (down * across + TILE_OVERHEAD), across
+
+    down, across = min(TILE_SHAPES, key=cost)
+    vector = np.searchsorted(starts, along, side="right") - 1
+    starts = np.pad(starts, (0, -len(starts) % across))
+    tile = depth // down * (len(starts) // across) + vector // across
+    lanes = ((tile * down + depth % down) * across + vector % across) * LANES + along - starts[vector]
+    offsets = np.add.outer(np.arange(0, lines, down) * line, starts).reshape(-1, across)
+    return Tiling(down, offsets.astype(np.uint32), lanes.astype(np.uint32))
+
+
+def _places(sides: Shape, rows: int, apart: int) -> Integers:
+    """Successive columns are `apart` apart, since reading what was only just written nearby stalls the processor."""
+    by_row = np.moveaxis(np.arange(math.prod(sides)).reshape(sides), -2, 0).reshape(sides[-2], -1)
+    columns = np.argsort(np.arange(by_row.shape[1]) % apart, kind="stable")
+    by_row = np.pad(by_row[:, columns], ((0, -len(by_row) % rows), (0, 0)), constant_values=-1)
+    by_column = by_row.reshape(-1, rows, len(columns)).transpose(0, 2, 1)
+    return np.ascontiguousarray(by_column).reshape(len(by_column), -1)

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lcabench.benchmark.lca.dynamics import Dynamics
+from lcabench.benchmark.lca.sparse.layout import Integers
 
+SHORTEST_BLOCK = 4
 LONGEST_BLOCK = 32  # a unit's history over a block is one 32-bit word
 
 
@@ -15,17 +16,17 @@ class Schedule(NamedTuple):
     ceiling: np.float32  # a unit is on above this
     floor: np.float32  # and below this
     shrink: np.float32  # how much of the threshold comes off an active unit: 1 if soft, 0 if hard
-    mirror: np.float32  # `max(u, mirror * u)` is what must stay under the ceiling
+    mirror: np.float32  # -1 if units can be on with either sign, else 1
     watched_from: int
-    bounds: NDArray[np.int64]  # block `b` runs from step `bounds[b]` up to `bounds[b + 1]`
+    bounds: Integers  # block `b` runs from step `bounds[b]` up to `bounds[b + 1]`
 
 
 def plan_schedule(dynamics: Dynamics) -> Schedule:
     """Blocks are short at first, while units switch on and off quickly, and never last more than half of tau."""
-    longest = max(1, min(LONGEST_BLOCK, int(0.5 / dynamics.rate)))
+    longest = max(1, int(min(LONGEST_BLOCK, 0.5 / dynamics.rate)))
     bounds = [0]
     while (done := bounds[-1]) < dynamics.steps:
-        bounds.append(done + min(max(4, done // 4), longest, dynamics.steps - done))
+        bounds.append(done + min(max(SHORTEST_BLOCK, done // 4), longest, dynamics.steps - done))
     return Schedule(
         rate=np.float32(dynamics.rate),
         ceiling=np.float32(dynamics.lambda_),

@@ -1,11 +1,12 @@
-"""The innermost loops, as LLVM vector code. Numba's own vectoriser cannot keep a patch in registers.
+"""Vector code for numba kernels, written as LLVM IR where numba's own vectoriser cannot find it.
 
 The IR is portable: only the number of lanes depends on the processor. Nothing here checks bounds.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import reduce
+from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
@@ -15,13 +16,19 @@ from numba.extending import intrinsic
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
-TILE = 12  # the most vectors of a patch held at once; AVX2 has 16 registers
-PANEL = 2 * LANES  # `project` takes this many features at once,
-PANEL_POSITIONS = 6  # at this many positions
+WORD = 64  # values that `positive_bits` looks at
 
-FLOAT, INDEX, LANE = ir.FloatType(), ir.IntType(64), ir.IntType(32)
+FLOAT, INDEX, INT32 = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 VECTOR = ir.VectorType(FLOAT, LANES)
-ZERO = ir.Constant(VECTOR, None)
+ZEROS = ir.Constant(VECTOR, None)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile for other kernels to call. It cannot allocate, and so counts no references for threads to fight over."""
+    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, error_model="numpy", fastmath={"contract", "nsz"}, **options))
 
 
 class Code:
@@ -30,68 +37,57 @@ class Code:
     def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
 
-    def at(self, pointer: ir.Value, index: ir.Value | int) -> ir.Value:
-        return self.builder.gep(pointer, [INDEX(index) if isinstance(index, int) else index], inbounds=True)
+    def at(self, pointer: ir.Value, index: ir.Value | int, scale: ir.Value | int = 1) -> ir.Value:
+        index, scale = (INDEX(each) if isinstance(each, int) else each for each in (index, scale))
+        return self.builder.gep(pointer, [self.builder.mul(index, scale)], inbounds=True)
 
-    def item(self, pointer: ir.Value, index: ir.Value | int) -> ir.Value:
+    def item(self, pointer: ir.Value, index: ir.Value | int = 0) -> ir.Value:
         value = self.builder.load(self.at(pointer, index))
-        return self.builder.zext(value, INDEX) if value.type == LANE else value
+        return self.builder.zext(value, INDEX) if value.type == INT32 else value
 
-    def load(self, pointer: ir.Value, index: ir.Value | int) -> ir.Value:
-        return self.builder.load(self.builder.bitcast(self.at(pointer, index), VECTOR.as_pointer()), align=4)
+    def load(self, pointer: ir.Value, index: ir.Value | int = 0, kind: ir.Type = VECTOR) -> ir.Value:
+        return self.builder.load(self.builder.bitcast(self.at(pointer, index), kind.as_pointer()), align=4)
 
     def store(self, vector: ir.Value, pointer: ir.Value, index: ir.Value | int) -> None:
         self.builder.store(vector, self.builder.bitcast(self.at(pointer, index), VECTOR.as_pointer()), align=4)
 
-    def splat(self, scalar: ir.Value) -> ir.Value:
-        return self.shuffle(self.builder.insert_element(ZERO, scalar, LANE(0)), [0] * LANES)
-
     def shuffle(self, vector: ir.Value, lanes: list[int]) -> ir.Value:
-        return self.builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(LANE, len(lanes)), lanes))
+        return self.builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
-    def multiply_add(self, left: ir.Value, right: ir.Value, addend: ir.Value) -> ir.Value:
-        return self.builder.fadd(self.builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"])
+    def splat(self, scalar: ir.Value) -> ir.Value:
+        return self.shuffle(self.builder.insert_element(ZEROS, scalar, INT32(0)), [0] * LANES)
 
     def total(self, vector: ir.Value) -> ir.Value:
         while half := vector.type.count // 2:
             lanes = list(range(2 * half))
             vector = self.builder.fadd(self.shuffle(vector, lanes[:half]), self.shuffle(vector, lanes[half:]))
-        return self.builder.extract_element(vector, LANE(0))
+        return self.builder.extract_element(vector, INT32(0))
 
-    def accumulator(self) -> ir.Value:
-        return cgutils.alloca_once_value(self.builder, ZERO)
+    def multiply_add(self, left: ir.Value, right: ir.Value, addend: ir.Value) -> ir.Value:
+        return self.builder.fadd(self.builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"])
 
-    def accumulate(self, accumulator: ir.Value, left: ir.Value, right: ir.Value) -> None:
-        self.builder.store(self.multiply_add(left, right, self.builder.load(accumulator)), accumulator)
+    def dot(self, lefts: list[ir.Value], rights: list[ir.Value]) -> ir.Value:
+        """In two chains, since each multiply-add must wait for the one before."""
+        chains = [self.builder.fmul(left, right) for left, right in zip(lefts[:2], rights[:2], strict=True)]
+        for j in range(2, len(lefts)):
+            chains[j % 2] = self.multiply_add(lefts[j], rights[j], chains[j % 2])
+        return self.total(reduce(self.builder.fadd, chains))
+
+    def register(self) -> ir.Value:
+        """A vector variable, set to zero here."""
+        return cgutils.alloca_once_value(self.builder, ZEROS)
+
+    def accumulate(self, register: ir.Value, left: ir.Value, right: ir.Value) -> None:
+        self.builder.store(self.multiply_add(left, right, self.builder.load(register)), register)
 
     @contextmanager
-    def loop(self, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+    def loop(self, stop: ir.Value, start: ir.Value | None = None) -> Iterator[ir.Value]:
         with cgutils.for_range(self.builder, stop, start=start) as loop:
             yield loop.index
 
-    @contextmanager
-    def occupied_positions(self, starts: ir.Value, count: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, ir.Value]]:
-        """Loop over the positions that have listed units, giving each one and its range in the list."""
-        with self.loop(INDEX(0), count) as position:
-            first, last = self.item(starts, position), self.item(self.at(starts, 1), position)
-            with self.builder.if_then(self.builder.icmp_signed("<", first, last)):
-                yield position, first, last
-
-    def each_tile_size(self, size: ir.Value) -> Iterator[int]:
-        """Emit the caller's loop body once per size, so that one compilation serves every kernel shape."""
-        end = self.builder.append_basic_block()
-        switch = self.builder.switch(size, end)
-        for case in range(1, TILE + 1):
-            block = self.builder.append_basic_block()
-            switch.add_case(INDEX(case), block)
-            self.builder.position_at_end(block)
-            yield case
-            self.builder.branch(end)
-        self.builder.position_at_end(end)
-
 
 def emitted(returns: Any = numba.void) -> Callable[[Callable[..., Any]], Any]:
-    """Make `emit(code, *arguments)` callable from numba as `emit(*arguments)`. Arrays arrive as bare pointers."""
+    """Make `emit(code, *arguments)` callable from a kernel as `emit(*arguments)`. Arrays arrive as bare pointers."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         def lower(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
@@ -109,69 +105,24 @@ def emitted(returns: Any = numba.void) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-@emitted()
-def gather_tile(code: Code, window: Any, sums: Any, *tile: Any) -> None:
-    """For each listed unit, `sums[i] +=` one tile of its feature, dotted with the window at its position."""
-    weights, offsets, size, corners, positions, starts, features = tile
-    builder = code.builder
-    for vectors in code.each_tile_size(size):
-        steps = [code.item(offsets, j) for j in range(vectors)]
-        with code.occupied_positions(starts, positions) as (position, first, last):
-            corner = code.at(window, code.item(corners, position))
-            patch = [code.load(corner, step) for step in steps]
-            with code.loop(first, last) as i:
-                row = code.at(weights, builder.mul(code.item(features, i), INDEX(vectors * LANES)))
-                chains = [builder.fmul(patch[j], code.load(row, j * LANES)) for j in range(min(2, vectors))]
-                for j in range(2, vectors):
-                    chains[j % 2] = code.multiply_add(patch[j], code.load(row, j * LANES), chains[j % 2])
-                dot = code.total(builder.fadd(*chains) if vectors > 1 else chains[0])
-                builder.store(builder.fadd(code.item(sums, i), dot), code.at(sums, i))
-
-
-@emitted()
-def scatter_tile(code: Code, window: Any, amounts: Any, *tile: Any) -> None:
-    """For each listed unit, add `amounts[i]` times one tile of its feature to the window at its position."""
-    weights, offsets, size, corners, positions, starts, features = tile
-    builder = code.builder
-    for vectors in code.each_tile_size(size):
-        steps = [code.item(offsets, j) for j in range(vectors)]
-        with code.occupied_positions(starts, positions) as (position, first, last):
-            patch = [code.accumulator() for _ in steps]
-            with code.loop(first, last) as i:
-                row = code.at(weights, builder.mul(code.item(features, i), INDEX(vectors * LANES)))
-                amount = code.splat(code.item(amounts, i))
-                for j, part in enumerate(patch):
-                    code.accumulate(part, amount, code.load(row, j * LANES))
-            corner = code.at(window, code.item(corners, position))
-            for step, part in zip(steps, patch, strict=True):
-                code.store(builder.fadd(code.load(corner, step), builder.load(part)), corner, step)
-
-
-@emitted()
-def project(code: Code, window: Any, corners: Any, taps: Any, count: Any, panel: Any, out: Any, pitch: Any) -> None:
-    """Dot `PANEL` features with the patches at `PANEL_POSITIONS` corners. A position's results are `pitch` apart."""
-    builder, halves = code.builder, range(0, PANEL, LANES)
-    patches = [code.at(window, code.item(corners, p)) for p in range(PANEL_POSITIONS)]
-    sums = [[code.accumulator() for _ in halves] for _ in patches]
-    with code.loop(INDEX(0), count) as tap:
-        offset, row = code.item(taps, tap), code.at(panel, builder.mul(tap, INDEX(PANEL)))
-        weights = [code.load(row, half) for half in halves]
-        for patch, parts in zip(patches, sums, strict=True):
-            pixel = code.splat(code.item(patch, offset))
-            for part, weight in zip(parts, weights, strict=True):
-                code.accumulate(part, pixel, weight)
-    for p, parts in enumerate(sums):
-        for half, part in zip(halves, parts, strict=True):
-            code.store(builder.load(part), code.at(out, builder.mul(pitch, INDEX(p))), half)
+@emitted(numba.int64)
+def positive_bits(code: Code, values: ir.Value, start: ir.Value) -> ir.Value:
+    """One bit for each of the `WORD` values from `start` on, set where it is above zero."""
+    word = ir.VectorType(FLOAT, WORD)
+    above = code.builder.fcmp_ordered(">", code.load(values, start, word), ir.Constant(word, None))
+    return code.builder.bitcast(above, INDEX)
 
 
 @emitted(numba.int64)
-def positive_lanes(code: Code, values: Any, start: Any) -> Any:
-    """One bit for each of the `LANES` values from `start` on, set where it is above zero."""
-    above = code.builder.fcmp_ordered(">", code.load(values, start), ZERO)
-    return code.builder.zext(code.builder.bitcast(above, ir.IntType(LANES)), INDEX)
-
-
-@emitted(numba.int64)
-def lowest_bit(code: Code, bits: Any) -> Any:
+def lowest_bit(code: Code, bits: ir.Value) -> ir.Value:
     return code.builder.cttz(bits, cgutils.true_bit)
+
+
+@emitted(numba.float32)
+def sum_of_squares(code: Code, values: ir.Value, count: ir.Value) -> ir.Value:
+    """`count` is a multiple of `LANES`."""
+    total = code.register()
+    with code.loop(code.builder.udiv(count, INDEX(LANES))) as index:
+        vector = code.load(code.at(values, index, LANES))
+        code.accumulate(total, vector, vector)
+    return code.total(code.builder.load(total))

@@ -5,7 +5,7 @@ A pool of our own would compete with torch's, whose threads keep spinning for a 
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -14,22 +14,27 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from lcabench.benchmark.lca.sparse.simd import INDEX, LANE, Code, emitted
+from lcabench.benchmark.lca.sparse.simd import INDEX, INT32, Code, emitted, kernel
 
-SPINS = 20_000  # microseconds' worth; a partner later than that has probably lost its core
+SPINS = 20_000  # some microseconds; a partner later than that may be waiting for this very core
+ABANDONED = 1 << 62  # as the count of arrivals, lets everyone through
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp = ctypes.CDLL(torch._C.__file__)  # symbols resolve through to the runtime that torch is linked with
-_openmp.GOMP_parallel.argtypes = [_Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-_openmp.GOMP_parallel.restype = None
+_fork, _join = _openmp.GOMP_parallel_start, _openmp.GOMP_parallel_end
+_fork.argtypes = [_Task, ctypes.c_void_p, ctypes.c_uint]
 
 
 class Seat(NamedTuple):
-    """One thread's place among those that solve a sample together."""
+    """One thread's place in a team."""
 
     rank: int
     size: int
-    arrivals: NDArray[np.int64]  # one counter for all of them
+    arrivals: NDArray[np.int64]  # one counter for the whole team
+
+    @property
+    def abandoned(self) -> bool:
+        return bool(self.arrivals[0] >= ABANDONED)
 
 
 def alone() -> Seat:
@@ -37,51 +42,55 @@ def alone() -> Seat:
 
 
 def run(threads: int, task: Callable[[Seat], None]) -> None:
-    """Call `task` on up to `threads` threads at once, and wait for them all."""
-    if threads <= 1:
+    """Call `task` on up to `threads` threads at once, this one included, and wait for them all."""
+    if threads == 1:
         task(alone())
         return
     arrivals = np.zeros(1, np.int64)
     errors: list[BaseException] = []
 
-    def member(_: int) -> None:
+    def take_seat(_: object = None) -> None:
         try:
             task(Seat(_openmp.omp_get_thread_num(), _openmp.omp_get_num_threads(), arrivals))
         except BaseException as error:  # it cannot pass through OpenMP
-            errors.append(error)
             arrivals[0] = ABANDONED
+            errors.append(error)
 
-    _openmp.GOMP_parallel(_Task(member), None, threads, 0)
+    callback = _Task(take_seat)
+    try:
+        _fork(callback, None, threads)
+        take_seat()
+    except BaseException:  # Ctrl-C, before this thread took its seat
+        arrivals[0] = ABANDONED
+        raise
+    finally:
+        _join()
     if errors:
         raise errors[0]
 
 
-ABANDONED = 1 << 62
+@kernel
+def meet(seat: Seat) -> None:
+    """Wait until the whole team is here."""
+    if seat.size > 1:
+        everyone, spins = (_arrive(seat.arrivals) // seat.size + 1) * seat.size, 0
+        while _arrived(seat.arrivals) < min(everyone, ABANDONED):
+            spins += 1
+            if spins > SPINS:
+                _give_way()
 
 
 @emitted(numba.int64)
-def _arrive(code: Code, counter: Any) -> Any:
+def _arrive(code: Code, counter: ir.Value) -> ir.Value:
     return code.builder.atomic_rmw("add", counter, INDEX(1), "acq_rel")
 
 
 @emitted(numba.int64)
-def _arrived(code: Code, counter: Any) -> Any:
+def _arrived(code: Code, counter: ir.Value) -> ir.Value:
     return code.builder.load_atomic(counter, "acquire", 8)
 
 
 @emitted()
 def _give_way(code: Code) -> None:
-    code.builder.call(cgutils.get_or_insert_function(code.builder.module, ir.FunctionType(LANE, []), "sched_yield"), [])
-
-
-@numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def meet(seat: Seat) -> None:
-    """Wait until every thread of the team is here."""
-    if seat.size == 1:
-        return
-    everyone = (_arrive(seat.arrivals) // seat.size + 1) * seat.size
-    spins = 0
-    while _arrived(seat.arrivals) < everyone:
-        spins += 1
-        if spins > SPINS:
-            _give_way()
+    sched_yield = cgutils.get_or_insert_function(code.builder.module, ir.FunctionType(INT32, []), "sched_yield")
+    code.builder.call(sched_yield, [])

@@ -1,0 +1,76 @@
+"""Compiling, caching and other processors, each in a process of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import llvmlite.binding
+import pytest
+
+from lcabench.benchmark import errors, lca
+
+SCRIPT = """
+import sys
+import torch
+from numba.core import event
+from lcabench.benchmark import lca
+
+with event.install_recorder("numba:compile") as preparing:
+    lca.prepare()
+
+def refuse_writes(name, arguments):
+    assert name != "open" or not set("wax+") & set(arguments[1] or ""), arguments
+
+sys.dont_write_bytecode = True
+sys.addaudithook(refuse_writes)
+from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
+from lcabench.benchmark.lca.sparse.simd import LANES
+
+torch.manual_seed(0)
+with event.install_recorder("numba:compile") as working:
+    for layer, shape in [
+        (LCAConv2d(3, 128, tau=20, iterations=30), (3, 32, 32)),
+        (LCAConv2d(1, 5, (13, 3), 1, tau=20, iterations=30, nonnegative=False), (1, 9, 7)),
+        (LCAConv3d(2, 20, (3, 5, 5), (1, 2, 2), tau=20, iterations=30), (2, 4, 9, 10)),
+    ]:
+        images = torch.rand(1, *shape, requires_grad=True)
+        codes = layer(images), layer(images.double())
+        ours, dense = (torch.autograd.grad(code.square().sum(), images)[0] for code in codes)
+        assert (codes[0] - codes[1]).abs().max() < 2e-5 * codes[1].max()
+        assert (ours - dense).norm() < 1e-3 * dense.norm()
+assert not working.buffer
+print("compiled" if preparing.buffer else "loaded", LANES)
+"""
+
+
+def outcome(folder=None, **variables):
+    command, environment = [sys.executable, "-c", SCRIPT], os.environ | variables
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    verb, lanes = done.stdout.split()
+    return verb, int(lanes)
+
+
+@pytest.mark.parametrize("without", ["avx512", "avx"])
+def test_narrower_vectors_give_the_same_answers(without):
+    """Eight lanes are AVX2's, and four NEON's."""
+    host = llvmlite.binding.get_host_cpu_features()
+    features = ",".join(f"+{name}" for name in ("avx", "avx2", "fma") if host.get(name) and without == "avx512")
+    _, lanes = outcome(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features)
+    assert lanes == (8 if features else 4)
+
+
+def test_kernels_are_cached_in_the_home_when_nowhere_else_can_be_written(tmp_path):
+    package = tmp_path / "lcabench" / "benchmark"
+    shutil.copytree(Path(lca.__file__).parent, package / "lca", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("__init__.py", "errors.py", "home.py"):
+        shutil.copy(Path(errors.__file__).with_name(name), package)
+    (package.parent / "__init__.py").touch()
+    blocked = package / "lca" / "sparse" / "__pycache__"
+    blocked.touch()  # a file in place of a folder stops even root
+    variables = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "NUMBA_CACHE_DIR": "", "LCABENCH_HOME": tmp_path / "home"}
+
+    assert [outcome(tmp_path, **variables)[0] for _ in range(2)] == ["compiled", "loaded"]
+    assert any((tmp_path / "home" / "kernels").rglob("*.nbc"))
