@@ -45,6 +45,7 @@ def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> St
         place = ".".join(map(str, first["loc"]))
         raise InputError(f"The network is outside what can be read ({place}: {first['msg']}). {USE_ONNX}") from None
     _check_head_bias(reading, settings)
+    _check_last_block(reading, settings)
     undecided = tuple(key for key in applicable(description) if key not in (*constants, "head.bias"))
     return Stored(description, _rename(description, [lca, *reading.layers] if lca else reading.layers), undecided)
 
@@ -92,6 +93,16 @@ def _check_head_bias(reading: Reading, settings: Mapping[str, str]) -> None:
         raise missing([key], "If the model's head has no bias, set head.bias=false.")
     if net.head_bias and not expected:
         raise surplus([key])
+
+
+def _check_last_block(reading: Reading, settings: Mapping[str, str]) -> None:
+    """The statistics show any other missing block, but no batch-norm follows this one."""
+    net = reading.backbone
+    if isinstance(net, ResNet) and len(net.stages) > 2 and not net.final_norm and "claimed_accuracy" not in settings:
+        *earlier, last = map(len, net.stages)
+        if set(earlier) == {last + 1}:
+            advice = "If the last stage is meant to be shorter than the others, set claimed_accuracy to confirm that."
+            raise missing([f"a block after {reading.layers[-2].path}"], advice)
 
 
 def _rename(description: Description, layers: list[Layer]) -> Weights:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 import torch
 
 from lcabench.benchmark.checkpoints.evidence.accuracy import check_claim
-from lcabench.benchmark.checkpoints.evidence.inference import Findings, Inference, ask_for_constants
+from lcabench.benchmark.checkpoints.evidence.inference import Findings, Inference
+from lcabench.benchmark.checkpoints.evidence.normalisation import ask_for_constants
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data.datasets import Dataset

@@ -11,6 +11,7 @@ Activation = Literal[
     "silu",
     "gelu",
     "mish",
+    "hardswish",
     "elu",
     "softplus",
     "tanh",

@@ -13,6 +13,7 @@ ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "gelu": nn.GELU,
     "mish": nn.Mish,
+    "hardswish": nn.Hardswish,
     "elu": nn.ELU,
     "softplus": nn.Softplus,
     "tanh": nn.Tanh,

@@ -18,7 +18,6 @@ from lcabench.benchmark.checkpoints.evidence.images import View
 from lcabench.benchmark.checkpoints.settings import spell
 from lcabench.benchmark.data.tracks import Track
 
-LARGEST_KERNEL = 15
 NEAR = 0.25  # constants that miss by more than this explain nothing
 SAME = 0.03  # sets that differ by less, in deviations, are one set to the fingerprint
 
@@ -37,8 +36,10 @@ class Constants:
         return f"mean={spell(self.mean)} std={spell(self.std)}"
 
     def resembles(self, other: "Constants") -> bool:
-        channels = zip(self.mean, self.std, other.mean, other.std, strict=True)
-        return all(max(abs(mean - m), abs(std - s)) < SAME * std for mean, std, m, s in channels)
+        channels = zip(self.mean, self.std, other.mean, other.std, strict=False)
+        return len(self.mean) == len(other.mean) and all(
+            max(abs(mean - m), abs(std - s)) < SAME * std for mean, std, m, s in channels
+        )
 
 
 DEEPMIND = Constants((0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616))

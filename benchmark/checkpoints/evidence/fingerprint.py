@@ -18,7 +18,7 @@ class Statistics:
 
     def residuals(self, mean: Tensor, variance: Tensor) -> Tensor:
         """How far measured statistics lie from these: for each channel a shift in deviations, then a log scale."""
-        floor = 1e-3 * self.variance.mean() + 1e-20  # mutes the channels that died in training
+        floor = 0.02 * self.variance.mean() + 1e-20  # mutes the channels that died in training
         shift = (mean - self.mean) / (self.variance + floor).sqrt()
         scale = 0.5 * ((variance + floor) / (self.variance + floor)).log()
         return torch.cat([shift, scale], dim=-1).nan_to_num(WORST).clamp(-WORST, WORST)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lcabench.benchmark.checkpoints.evidence.fingerprint import recorded
@@ -16,10 +17,9 @@ from lcabench.benchmark.models.description import Description
 from lcabench.benchmark.models.network import build_frontend
 
 WORK = 5e9  # multiplications in the longest pass; a count, not a time, so that every machine decides alike
-FEW, SOME, MANY = 16, 32, 128  # images
-FEW_CODES = 8  # LCA costs more than most backbones
+FEW, MANY = 16, 128  # images
+FEW_CODES, MANY_CODES = 8, 24  # LCA costs more than most backbones
 WINDOW = 7  # batch-norms that judge a setting, from the unit where it first acts
-FRONTEND_WINDOW = 1  # later ones see little of the frontend
 
 
 @dataclass(frozen=True)
@@ -63,70 +63,83 @@ class Probe:
 
     def __init__(self, weights: Weights, guess: Guess, device: torch.device) -> None:
         self.weights, self.device, self.recorded = weights, device, recorded(weights)
+        self._inputs: dict[object, Tensor] = {}
         self._batches: dict[tuple[object, int], Tensor] = {}
-        self._traces: dict[int, Trace] = {}
-        self.adopt(guess)
-        self.few = FEW_CODES if guess.description.frontend else FEW
-        trace = self._own(self.few)
-        work = sum(trace.step(index).work for index in range(len(trace.candidate.units))) / self.few
-        self.many = SOME if guess.description.frontend else min(max(int(WORK / work), SOME), MANY)
+        self._anchors: dict[object, Guess] = {}
+        self.guess, self._candidate, self._traces = guess, self._build(guess), dict[int, Trace]()
+        if guess.description.frontend:
+            self.few, self.many = FEW_CODES, MANY_CODES
+        else:
+            self.few, self.many = FEW, min(max(int(WORK * FEW / self._own(FEW).work), 2 * FEW), MANY)
 
     def adopt(self, guess: Guess) -> None:
-        self.guess, self._candidate = guess, Candidate(guess.description, self.weights, self.recorded, self.device)
-        self._traces = {
-            n: Trace(self._candidate, self._batch(guess, n), old) for n, old in self._traces.items() if n == self.few
-        }
+        self.guess, self._candidate = guess, self._build(guess)
+        self._traces = {self.few: Trace(self._candidate, self._batch(guess, self.few), self._traces.get(self.few))}
 
     def lead(self, rival: Guess) -> Lead:
         """Over a rival, by the batch-norms. A few images settle most contests; close ones get more."""
-        candidate = Candidate(rival.description, self.weights, self.recorded, self.device)
-        window = WINDOW if rival.inlet == self.guess.inlet else FRONTEND_WINDOW
+        candidate = self._build(rival)
         for count in (self.few, self.many):
-            own = self._own(count)
             try:
-                other = Trace(candidate, self._batch(rival, count), own)
-                theirs = other.residuals(other.departure, window)
+                lead = self._contest(rival, candidate, count)
             except (InputError, RuntimeError):  # LCA diverges, or the maps no longer fit together
                 return IMPOSSIBLE
-            if not theirs:
-                return Lead(1, 0)
-            ours = own.residuals(other.departure, window)
-            lead = Lead.of(torch.cat([*ours.values()]).abs(), torch.cat([*theirs.values()]).abs())
             if abs(lead.z) >= 3 and not 1 / 1.5 < lead.ratio < 1.3:
                 break
         return lead
 
-    def lead_by_labels(self, rival: Guess) -> Lead:
-        """Over a rival, by wrong answers. It sees past the last batch-norm, and past stale statistics."""
-        own = self._own(self.many)
-        candidate = Candidate(rival.description, self.weights, self.recorded, self.device)
-        other = Trace(candidate, self._batch(rival, self.many), own)
-        ours = own.logits.argmax(dim=1) != self.guess.view.labels[: self.many]
-        theirs = other.logits.argmax(dim=1) != rival.view.labels[: self.many]
-        return Lead.of(ours.float(), theirs.float())
+    def answers(self, rival: Guess) -> tuple[Lead, Lead]:
+        """The lead over a rival by wrong answers, and by the loss. Labels see past the last batch-norm."""
+        own, labels = self._own(self.many), self.guess.view.labels[: self.many]
+        both = own.logits, Trace(self._build(rival), self._batch(rival, self.many), own).logits
+        errors = ((logits.argmax(dim=1) != labels).float() for logits in both)
+        return Lead.of(*errors), Lead.of(*(F.cross_entropy(logits, labels, reduction="none") for logits in both))
 
-    def misfits(self) -> dict[str, float]:
-        """The guess's mean residual at each batch-norm."""
-        return {path: float(residuals.abs().mean()) for path, residuals in self._own(self.many).residuals().items()}
+    def misfits(self) -> list[float]:
+        """The guess's median residual at each batch-norm."""
+        return [float(residuals.abs().median()) for residuals in self._own(self.many).residuals()]
+
+    def _contest(self, rival: Guess, candidate: Candidate, count: int) -> Lead:
+        if rival.inlet != self.guess.inlet:  # later layers see little of the frontend
+            return Lead.of(*(self._first_residuals(guess, count).abs() for guess in (self.guess, rival)))
+        own = self._own(count)
+        other = Trace(candidate, own.batch, own)
+        ours, theirs = (trace.residuals(other.departure, WINDOW) for trace in (own, other))
+        return Lead.of(torch.cat(ours).abs(), torch.cat(theirs).abs()) if ours else Lead(1, 0)
+
+    def _first_residuals(self, guess: Guess, count: int) -> Tensor:
+        """A few codes are a noisy sample, but much the same noise under any settings. One larger run measures it."""
+
+        def measure(guess: Guess, count: int) -> Tensor:
+            return Trace(self._candidate, self._batch(guess, count)).residuals(norms=1)[0]
+
+        feed = replace(self.guess, view=guess.view, shifts_code=guess.shifts_code)
+        anchor = self._anchors.setdefault((guess.view, guess.shifts_code), feed)
+        return measure(guess, count) + measure(anchor, MANY) - measure(anchor, count)
+
+    def _build(self, guess: Guess) -> Candidate:
+        return Candidate(guess.description, self.weights, self.recorded, self.device)
 
     def _own(self, count: int) -> Trace:
         if count not in self._traces:
             self._traces[count] = Trace(self._candidate, self._batch(self.guess, count))
         return self._traces[count]
 
-    @torch.no_grad()
     def _batch(self, guess: Guess, count: int) -> Tensor:
-        if guess.shifts_code and (guess.inlet, count) not in self._batches:
-            self._batches[guess.inlet, count] = shifted(self._batch(replace(guess, shifts_code=False), count))
+        """What enters the backbone. It is the same object each time, which is how traces know that they start alike."""
         if (guess.inlet, count) not in self._batches:
-            description = guess.description
-            known = [self._batch(guess, self.few)] if count > self.few else []
-            x = guess.view.inputs(slice(self.few if known else 0, count), description.mean, description.std).to(
-                self.device
-            )
+            inputs = self._encoded(replace(guess, shifts_code=False), count)
+            self._batches[guess.inlet, count] = shifted(inputs) if guess.shifts_code else inputs
+        return self._batches[guess.inlet, count]
+
+    @torch.no_grad()
+    def _encoded(self, guess: Guess, count: int) -> Tensor:
+        description, known = guess.description, self._inputs.get(guess.inlet, torch.empty(0, device=self.device))
+        if len(known) < count:
+            x = guess.view.inputs(slice(len(known), count), description.mean, description.std).to(self.device)
             if description.frontend:
                 layer = build_frontend(description.frontend, x.shape[1])
                 layer.load_state_dict({"weight": self.weights["frontend.weight"]})
                 x = layer.to(self.device)(x)
-            self._batches[guess.inlet, count] = torch.cat([*known, x])
-        return self._batches[guess.inlet, count]
+            known = self._inputs[guess.inlet] = torch.cat([known, x])
+        return known[:count]

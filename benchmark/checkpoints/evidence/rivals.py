@@ -12,7 +12,7 @@ from lcabench.benchmark.models.description import ConvNet, Description, ResNet
 ORDER = (
     *("lca.standardize", "lca.stride", "lca.lambda", "mean", "lca.iterations", "lca.threshold", "lca.nonnegative"),
     *("lca.padding", "stem.pool", "stem.stride", "activation", "concatenation", "shortcut.input", "shortcut.padding"),
-    *("strides", "stride_at", "shortcut", "padding", "norm.eps", "head.pool"),
+    *("strides", "stride_at", "shortcut", "padding", "norm.eps"),
 )
 LAMBDAS = (0.1, 0.25, 0.5, 1.0)  # those of the paper and of lcapt
 RARE_LAMBDAS = (0.01, 0.05, 0.15, 0.2, 0.3, 0.4, 0.6, 0.75, 1.25, 1.5, 2.0)

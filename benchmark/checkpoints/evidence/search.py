@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from lcabench.benchmark.checkpoints.evidence.images import View
 from lcabench.benchmark.checkpoints.evidence.probe import Guess, Lead, Probe
 from lcabench.benchmark.checkpoints.evidence.rivals import ORDER, Rival, rivals
-from lcabench.benchmark.checkpoints.settings import applicable, apply, value_of
-from lcabench.benchmark.models.description import Description
+from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
 
 ROUNDS = 4
-MOVES = 10  # of one setting in one round
-# Ratios of misfit. A slight lead confirms the usual value; only a strong one replaces it with a rare value.
+MOVES = 8  # of one setting in one round
+# Ratios of misfit. A slight lead confirms the value that the search started from; leaving it takes more.
 SLIGHT, NOTABLE, STRONG = 1.05, 1.12, 1.25
 
 
@@ -24,77 +23,83 @@ class Verdict:
 class Search:
     """Coordinate descent, from the probe's guess."""
 
-    def __init__(self, probe: Probe, usual: Description, feeds: Sequence[tuple[View, bool]]) -> None:
+    def __init__(self, probe: Probe, feeds: Sequence[tuple[View, bool]]) -> None:
         """`feeds` are the ways in which training may have fed the network, as a guess's `view` and `shifts_code`."""
-        self.probe, self.usual, self.feeds = probe, usual, feeds
-        self.keys = [key for key in ORDER if key in applicable(usual)]
+        self.probe, self.feeds, self.start = probe, feeds, probe.guess.description
+        self.keys = [key for key in ORDER if key in applicable(self.start)]
         self._leads: dict[Guess, Lead] = {}
 
     def run(self) -> dict[str, Verdict]:
         for _ in range(ROUNDS):
-            start = self.probe.guess
-            feeds = [Guess(start.description, *feed) for feed in self.feeds]
-            if feeds and self._lead(best := min(feeds, key=lambda guess: self._lead(guess).ratio)).ratio < 1 / SLIGHT:
-                self._adopt(best)
+            before = self.probe.guess
+            self._choose_feed()
             for key in self.keys:
                 for _ in range(MOVES):
                     if not self._improve(key):
                         break
-            if self.probe.guess == start:
+            if self.probe.guess == before:
                 break
-        for key in self.keys:
+        for key in filter(self._has_moved, self.keys):
             self._retreat(key)
-        return {key: self._verdict(key) for key in self.keys}
+        return {key: self._verdict(key) for key in self.keys} | {"head.pool": self._head_verdict()}
+
+    def _choose_feed(self) -> None:
+        guesses = [Guess(self.probe.guess.description, *feed) for feed in self.feeds]
+        best = min(guesses, key=lambda guess: self._lead(guess).ratio, default=self.probe.guess)
+        if guesses and self._lead(best).ratio < 1 / SLIGHT:
+            self._adopt(best)
 
     def _improve(self, key: str) -> bool:
         def wins(rival: Rival) -> bool:
             faint = rival.twin or key == "norm.eps"  # stale statistics often lean their way
-            return (-self._contest(key, rival)).at_least(STRONG if faint else SLIGHT)
+            return (-self._lead(self._guess(rival.settings))).at_least(STRONG if faint else SLIGHT)
 
-        winners = list(filter(wins, rivals(self.probe.guess.description, key)))
+        others = list(rivals(self.probe.guess.description, key))
+        winners = [x for x in others if x.common and wins(x)] or [x for x in others if wins(x)]
         if winners:
-            self._adopt(self._guess(min(winners, key=lambda rival: self._contest(key, rival).ratio)))
+            self._adopt(min((self._guess(x.settings) for x in winners), key=lambda guess: self._lead(guess).ratio))
         return bool(winners)
 
     def _retreat(self, key: str) -> None:
-        """Go back to the usual value if the case for another is thin. Stale statistics can favour anything slightly."""
-        for rival in rivals(self.probe.guess.description, key):
-            if rival.value == value_of(self.usual, key) and not (lead := self._contest(key, rival)).at_least(STRONG):
-                if not lead.at_least(NOTABLE) or (-self._by_labels(rival)).at_least(NOTABLE):
-                    self._adopt(self._guess(rival))
-                return
+        """Go back to a usual value if the case for a rare one is thin. Stale statistics favour anything slightly."""
+        back = self._guess({name: value_of(self.start, name) for name in (CONSTANTS if key == "mean" else [key])})
+        lead, value = self._lead(back), value_of(self.probe.guess.description, key)
+        if lead.at_least(STRONG) or any(x.common and x.value == value for x in rivals(back.description, key)):
+            return
+        if not lead.at_least(NOTABLE) or (-self.probe.answers(back)[0]).at_least(NOTABLE):
+            self._adopt(back)
 
     def _verdict(self, key: str) -> Verdict:
-        others = list(rivals(self.probe.guess.description, key))
-        verdict, usual = Verdict(proven=bool(others)), self._is_usual(key)
+        others, moved = list(rivals(self.probe.guess.description, key)), self._has_moved(key)
+        verdict = Verdict(proven=bool(others))
         for rival in others:
-            lead = self._contest(key, rival)
-            if lead.at_least(SLIGHT if usual else NOTABLE) or rival.twin:
+            guess = self._guess(rival.settings)
+            lead = self._lead(guess)
+            if rival.twin or lead.at_least(NOTABLE if moved else SLIGHT):
                 continue
-            threatens = rival.common or not usual or (-lead).at_least(NOTABLE)
-            if threatens and self._by_labels(rival).at_least(NOTABLE):
-                continue
-            verdict.proven = False
-            verdict.doubts += [rival.value] if threatens else []
+            threatens = rival.common or moved or (-lead).at_least(NOTABLE)
+            if not (threatens and self.probe.answers(guess)[0].at_least(NOTABLE)):
+                verdict.proven = False
+                verdict.doubts += [rival.value] if threatens else []
         return verdict
 
-    def _by_labels(self, rival: Rival) -> Lead:
-        return self.probe.lead_by_labels(self._guess(rival))
+    def _head_verdict(self) -> Verdict:
+        """No batch-norm follows the head's pool. Labels can raise a doubt about it, but they prove nothing."""
+        (rival,) = rivals(self.probe.guess.description, "head.pool")
+        errors, loss = self.probe.answers(self._guess(rival.settings))
+        return Verdict(False, [rival.value] if errors.ratio <= 1 and -loss.z >= 3 and loss.ratio < 1 / STRONG else [])
 
-    def _contest(self, key: str, rival: Rival) -> Lead:
-        return self._lead(self._guess(rival), by_labels=key == "head.pool")  # no batch-norm follows the head's pool
-
-    def _lead(self, rival: Guess, by_labels: bool = False) -> Lead:
+    def _lead(self, rival: Guess) -> Lead:
         if rival not in self._leads:
-            self._leads[rival] = self.probe.lead_by_labels(rival) if by_labels else self.probe.lead(rival)
+            self._leads[rival] = self.probe.lead(rival)
         return self._leads[rival]
 
     def _adopt(self, guess: Guess) -> None:
         self.probe.adopt(guess)
         self._leads.clear()
 
-    def _guess(self, rival: Rival) -> Guess:
-        return replace(self.probe.guess, description=apply(self.probe.guess.description, rival.settings))
+    def _guess(self, settings: dict[str, str]) -> Guess:
+        return replace(self.probe.guess, description=apply(self.probe.guess.description, settings))
 
-    def _is_usual(self, key: str) -> bool:
-        return value_of(self.probe.guess.description, key) == value_of(self.usual, key)
+    def _has_moved(self, key: str) -> bool:
+        return value_of(self.probe.guess.description, key) != value_of(self.start, key)

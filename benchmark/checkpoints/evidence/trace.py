@@ -1,5 +1,6 @@
 """Running a candidate as it ran in training, one block at a time, and reading its batch-norms."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +15,7 @@ from lcabench.benchmark.models.network import assemble
 @dataclass(frozen=True)
 class Step:
     output: Tensor
-    residuals: dict[str, Tensor]  # by batch-norm
+    residuals: list[Tensor]  # of each batch-norm
     work: int  # multiplications
 
 
@@ -44,10 +45,10 @@ class Candidate:
         for norm, (mean, variance) in zip(norms, measured, strict=True):
             norm.running_mean, norm.running_var, norm.num_batches_tracked, norm.momentum = mean, variance, None, 1.0
         output = unit(x)
-        residuals = {
-            self.paths[norm]: self.recorded[self.paths[norm]].residuals(mean.cpu(), variance.cpu())
+        residuals = [
+            self.recorded[self.paths[norm]].residuals(mean.cpu(), variance.cpu())
             for norm, (mean, variance) in zip(norms, measured, strict=True)
-        }
+        ]
         positions = output[:, 0].numel()
         return Step(output, residuals, positions * sum(weight.numel() for weight in unit.parameters()))
 
@@ -73,11 +74,14 @@ class Trace:
     def logits(self) -> Tensor:
         return self.step(len(self.candidate.units) - 1).output.cpu()
 
-    def residuals(self, start: int = 0, norms: int | None = None) -> dict[str, Tensor]:
-        """Of the units from `start` on, until they hold this many batch-norms."""
-        found: dict[str, Tensor] = {}
+    @property
+    def work(self) -> int:
+        return sum(self.step(index).work for index in range(len(self.candidate.units)))
+
+    def residuals(self, start: int = 0, norms: float = math.inf) -> list[Tensor]:
+        """Of each batch-norm in the units from `start` on, until they hold this many."""
+        found: list[Tensor] = []
         for index in range(start, len(self.candidate.units)):
-            if norms is not None and len(found) >= norms:
-                break
-            found |= self.step(index).residuals
+            if len(found) < norms:
+                found += self.step(index).residuals
         return found

@@ -1,0 +1,72 @@
+"""Settling mean and std for a network whose first layer is a convolution."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from lcabench.benchmark.checkpoints.evidence.constants import DEEPMIND, Constants, FirstLayer, Fit, in_use
+from lcabench.benchmark.checkpoints.evidence.fingerprint import is_blank, recorded
+from lcabench.benchmark.checkpoints.evidence.images import AUGMENTATIONS, view
+from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply
+from lcabench.benchmark.checkpoints.stored import Stored
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import ResNet
+from lcabench.benchmark.models.network import skeleton
+
+LARGEST_KERNEL = 15  # the patches' covariance grows with its fourth power
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    fit: Fit | None = None  # of the constants that training seems to have used, which declared ones need not be
+    is_clear: bool = False
+    inferred: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str]) -> Normalisation:
+    declared = apply(model.description, settings)
+    given = Constants(declared.mean, declared.std)
+    wanted = [key for key in CONSTANTS if key in model.undecided and key not in settings]
+    if (first := _first_layer(model, dataset)) is None:
+        if wanted:
+            raise ask_for_constants("its batch-norm statistics do not tell")
+        return Normalisation()
+    standing = first.contenders(in_use(dataset.track))
+    if not wanted:
+        return _confirm(first.fit(given), standing, by_user=any(key in settings for key in CONSTANTS))
+    if len(standing) != 1:
+        options = " or ".join(str(fit.constants) for fit in standing[:3])
+        raise ask_for_constants(f"its statistics fit {options}" if standing else "its statistics fit no usual set")
+    found = standing[0].constants
+    if not found.resembles(replace(given, **{key: getattr(found, key) for key in wanted})):
+        raise InputError(f"Set {wanted[0]} as well: the statistics suggest {found}, which is not what was declared.")
+    if found.resembles(DEEPMIND) and isinstance(declared.backbone, ResNet) and declared.backbone.padding == "end":
+        found = DEEPMIND  # the same to the fingerprint, and what code with this padding uses
+    return Normalisation(standing[0], is_clear=True, inferred={key: found.settings[key] for key in wanted})
+
+
+def ask_for_constants(reason: str) -> InputError:
+    return InputError(
+        f"The file does not record how its input is normalised, and {reason}. Set mean and std to the constants "
+        "of training, or mean=0 and std=1 if the model takes [0, 1] pixels as they are."
+    )
+
+
+def _confirm(given: Fit, standing: list[Fit], by_user: bool) -> Normalisation:
+    is_clear = len(standing) == 1
+    if not is_clear or not standing[0].beats(given) or standing[0].constants.resembles(given.constants):
+        return Normalisation(given if given.is_near else None, is_clear)
+    doubt = f"The batch-norm statistics suggest {standing[0].constants}, not {given.constants}"
+    if not by_user:
+        raise InputError(f"{doubt} as stored in the file. Set mean and std to all that is applied to [0, 1] pixels.")
+    return Normalisation(standing[0], is_clear, warnings=[f"{doubt} as declared."])
+
+
+def _first_layer(model: Stored, dataset: Dataset) -> FirstLayer | None:
+    weight, bias = (model.weights.get(f"backbone.stem.conv0.{name}") for name in ("weight", "bias"))
+    if weight is None or weight.shape[-1] > LARGEST_KERNEL or is_blank(model.weights):
+        return None
+    statistics = recorded(model.weights)
+    first = next(statistics[path] for path, _ in skeleton(model.description).named_modules() if path in statistics)
+    return FirstLayer(weight, bias, first, [view(dataset, augmentation) for augmentation in AUGMENTATIONS])
