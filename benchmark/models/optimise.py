@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from lcabench.benchmark.kernels.inspection import input_shapes, is_plain
 from lcabench.benchmark.lca.layers import LCAConv
 from lcabench.benchmark.models.graph import GraphNetwork
 
@@ -15,21 +16,31 @@ TOLERANCE = 1e-4  # of the largest output
 
 
 def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
-    """A frozen, channels-last copy with batch-norm folded in; or `model` itself, if the copy answers `probe` otherwise.
+    """The fastest frozen copy of `model` that answers `probe` as it does; or `model` itself, if there is none.
 
     A caller's own module may do anything, so any failure here means only that it runs as it is.
     """
-    with suppress(Exception):
-        faster = copy.deepcopy(model).requires_grad_(False)
-        with suppress(Exception):  # control flow that depends on the input cannot be traced
-            _fold_batch_norm(faster)
-        for module in faster.modules():
-            if type(module) is nn.Conv2d:
-                module.to(memory_format=torch.channels_last)
-        expected, found = _answer(model, probe), _answer(faster, probe)
-        if (found - expected).abs().max() <= TOLERANCE * expected.abs().max():
-            return faster
+    expected = _answer(model, probe)
+    for channels_last in (True, False):  # a `view` in the caller's code may need torch's default layout
+        with suppress(Exception):
+            faster = _faster_copy(model, probe, channels_last)
+            if (_answer(faster, probe) - expected).abs().max() <= TOLERANCE * expected.abs().max():
+                return faster
     return model
+
+
+def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Module:
+    faster = copy.deepcopy(model).requires_grad_(False)
+    with suppress(Exception):  # control flow that depends on the input cannot be traced
+        _fold_batch_norm(faster)
+    for module in faster.modules():
+        if channels_last and type(module) is nn.Conv2d:
+            module.to(memory_format=torch.channels_last)
+    if probe.is_cpu:
+        from lcabench.benchmark.kernels import modules  # loads the kernels, which a GPU should not wait for
+
+        modules.accelerate(faster, input_shapes(faster, probe), channels_last)
+    return faster
 
 
 @torch.no_grad()
@@ -55,6 +66,8 @@ def _fold_batch_norm(model: nn.Module) -> None:
         ):
             continue
         conv, norm = model.get_submodule(source.target), model.get_submodule(call.target)
-        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.running_var is not None:
+        if not (type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and is_plain(conv) and is_plain(norm)):
+            continue
+        if norm.running_var is not None:
             model.set_submodule(source.target, fuse_conv_bn_eval(conv, norm))
             model.set_submodule(call.target, nn.Identity())

@@ -1,0 +1,112 @@
+"""A network of layers as a torch function, with a gradient for its input only."""
+
+from collections.abc import Callable
+from math import ceil
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lcabench.benchmark.kernels import machine
+from lcabench.benchmark.kernels.assembly import Routine, Tape, assemble, suits_winograd
+from lcabench.benchmark.kernels.direct import Floats
+from lcabench.benchmark.kernels.layers import Layer, in_order, input_gradient
+from lcabench.benchmark.kernels.steps import ROWS
+from lcabench.benchmark.lca.sparse import team
+
+MAX_CHUNK = 4 * ROWS
+
+_NO_TAPE = np.empty(0, np.float32)
+_idle_memory: list[Floats] = []  # kept between calls, since fresh pages cost more than the arithmetic on them
+
+
+def pays(output: Layer) -> bool:
+    """Whether a program would beat torch, after copying its input in and its output out."""
+    convolutions = [layer for layer in in_order(output)[1:] if not layer.filter.depthwise]
+    return len(convolutions) > 1 or any(map(suits_winograd, convolutions))
+
+
+class Program:
+    """Computes what `original` does. A sample's result has the same bits in any batch and on any number of threads."""
+
+    def __init__(self, output: Layer, original: Callable[[Tensor], Tensor], channels_last: bool = True) -> None:
+        self.original = original
+        self.input_shape, self.output_shape = in_order(output)[0].shape, output.shape
+        self.flat, self.channels_last = output.flat, channels_last and not output.flat
+        tape = Tape(output)
+        self.forward, self.backward = assemble(output, tape), assemble(input_gradient(output), tape)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        suitable = type(x) is Tensor and x.is_cpu and x.dtype == torch.float32 and x.shape[1:] == self.input_shape
+        if not suitable or torch.is_autocast_enabled("cpu"):
+            return self.original(x)
+        if x.requires_grad and torch.is_grad_enabled():
+            output: Tensor = _Differentiable.apply(x, self)
+            return output
+        return self.answer(x, _NO_TAPE, machine.NO_TAPE)
+
+    def answer(self, x: Tensor, tape: Floats, taping: int) -> Tensor:
+        output = _empty(len(x), (np.prod(self.output_shape),) if self.flat else self.output_shape, self.channels_last)
+        _execute(self.forward, x, output, tape, taping)
+        return output
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, program: Program) -> Tensor:
+        ctx.program, ctx.tape = program, np.empty(len(x) * program.forward.tape, np.float32)
+        ctx.channels_last = not x.is_contiguous()
+        ctx.save_for_backward(x)
+        return program.answer(x, ctx.tape, machine.RECORD)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
+        program: Program = ctx.program
+        if torch.is_grad_enabled():  # a model that differentiates its own gradient needs torch's graph of it
+            (x,) = ctx.saved_tensors
+            return torch.autograd.grad(program.original(x), x, cotangent, create_graph=True)[0], None
+        gradient = _empty(len(cotangent), program.input_shape, ctx.channels_last)
+        _execute(program.backward, cotangent, gradient, ctx.tape, machine.PLAY)
+        return gradient, None
+
+
+def _empty(samples: int, shape: tuple[int, ...], channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty((samples, *shape), dtype=torch.float32, memory_format=layout)
+
+
+def _execute(routine: Routine, source: Tensor, target: Tensor, tape: Floats, taping: int) -> None:
+    if not (samples := len(source)):
+        return
+    (sources, planar_in), (targets, planar_out) = _values(source), _values(target)
+    chunk = _chunk(routine)
+
+    def work(seat: team.Seat) -> None:
+        start, stop = samples * seat.rank // seat.size, samples * (seat.rank + 1) // seat.size
+        memory = _borrow(routine.scratch + min(chunk, stop - start) * routine.pitch)
+        machine.run(routine, memory, (start, stop, chunk), sources, targets, (planar_in, planar_out), tape, taping)
+        _idle_memory.append(memory)
+
+    team.run(min(torch.get_num_threads(), samples), work)
+
+
+def _chunk(routine: Routine) -> int:
+    """Few samples keep their activations in cache; many share each reading of the weights."""
+    return min(MAX_CHUNK, ROWS * ceil(len(routine.constants) / routine.pitch / ROWS))
+
+
+def _values(tensor: Tensor) -> tuple[Floats, bool]:
+    """As they lie in memory, and whether that is channel by channel."""
+    values = tensor.detach().numpy()
+    if values.ndim == 4 and (last := values.transpose(0, 2, 3, 1)).flags.c_contiguous:
+        return last.ravel(), False
+    return values.ravel(), True
+
+
+def _borrow(size: int) -> Floats:
+    try:
+        memory = _idle_memory.pop()
+    except IndexError:
+        memory = _NO_TAPE
+    return memory if len(memory) >= size else torch.zeros(size, dtype=torch.float32).numpy()
