@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, aligned
 from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, gather_tile, project, scatter_tile
-from lcabench.benchmark.lca.sparse.simd import kernel
+from lcabench.benchmark.lca.sparse.simd import kernel, large_kernel
 from lcabench.benchmark.lca.sparse.team import Seat
 
 ZERO, ONE = np.float32(0), np.float32(1)  # numba would widen a plain number, and the arithmetic with it, to 64 bits
@@ -64,7 +64,7 @@ def index_units(dictionary: Dictionary, listing: Listing, band: int, count: int)
         ends[position] = max(ends[position], ends[position - 1])
 
 
-@kernel
+@large_kernel
 def analyse(grid: Grid, tiles: Floats, starts: Indices, features: Indices, window: Floats, out: Floats) -> None:
     """`out = Phi^T window`, for the listed units."""
     down, offsets, _ = grid.tiling
@@ -74,7 +74,7 @@ def analyse(grid: Grid, tiles: Floats, starts: Indices, features: Indices, windo
         gather_tile(out, down, offsets.shape[1], window, tiles[tile], offsets[tile], *units)
 
 
-@kernel
+@large_kernel
 def synthesise(grid: Grid, tiles: Floats, starts: Indices, features: Indices, amounts: Floats, out: Floats) -> None:
     """`out = Phi amounts`, for the listed units."""
     down, offsets, _ = grid.tiling
@@ -84,7 +84,7 @@ def synthesise(grid: Grid, tiles: Floats, starts: Indices, features: Indices, am
         scatter_tile(amounts, down, offsets.shape[1], out, tiles[tile], offsets[tile], *units)
 
 
-@kernel
+@large_kernel
 def analyse_all(grid: Grid, panels: Floats, window: Floats, out: Floats) -> None:
     """`out = Phi^T window`, shaped (position, feature)."""
     for panel in range(len(panels)):

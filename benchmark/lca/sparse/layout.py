@@ -25,7 +25,7 @@ Integers = NDArray[np.int64]
 Shape = tuple[int, ...]
 
 BAND_WORK = 2_000_000  # the fewest multiplications in `Phi^T window` that make a band worth a thread
-BAND_ROWS = 2  # thinner bands would be nearly all overlap
+BAND_ROWS = 4  # thinner bands would be mostly overlap
 MOST_BANDS = 32
 TILE_OVERHEAD = 6  # what starting on a tile costs, in vectors loaded
 

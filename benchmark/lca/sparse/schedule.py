@@ -7,7 +7,8 @@ import numpy as np
 from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.sparse.layout import Integers
 
-SHORTEST_BLOCK = 4
+SHORTEST_BLOCK = 2
+GROWTH = 0.25  # a block lasts this share of the steps before it
 LONGEST_BLOCK = 32  # a unit's history over a block is one 32-bit word
 
 
@@ -26,7 +27,7 @@ def plan_schedule(dynamics: Dynamics) -> Schedule:
     longest = max(1, int(min(LONGEST_BLOCK, 0.5 / dynamics.rate)))
     bounds = [0]
     while (done := bounds[-1]) < dynamics.steps:
-        bounds.append(done + min(max(SHORTEST_BLOCK, done // 4), longest, dynamics.steps - done))
+        bounds.append(done + min(max(SHORTEST_BLOCK, int(done * GROWTH)), longest, dynamics.steps - done))
     return Schedule(
         rate=np.float32(dynamics.rate),
         ceiling=np.float32(dynamics.lambda_),

@@ -25,10 +25,16 @@ ZEROS = ir.Constant(VECTOR, None)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, *, inline: bool = True) -> Function:
     """Compile for other kernels to call. It cannot allocate, and so counts no references for threads to fight over."""
     options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", fastmath={"contract", "nsz"}, **options))
+    compiled = numba.njit(function, forceinline=inline, error_model="numpy", fastmath={"contract", "nsz"}, **options)
+    return cast(Function, compiled)
+
+
+def large_kernel(function: Function) -> Function:
+    """One that would take too long to compile anew inside each of its callers."""
+    return kernel(function, inline=False)
 
 
 class Code:

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from lcabench.benchmark.lca.dense import DenseLCA
 from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d, unit_norm
-from lcabench.benchmark.lca.sparse import layout, team
-from lcabench.benchmark.lca.sparse.schedule import plan_schedule
+from lcabench.benchmark.lca.sparse import layout, schedule, team
 from lcabench.benchmark.lca.sparse.solver import SparseLCA
 
 
@@ -62,6 +61,7 @@ def test_matches_the_dense_form(problem, band_work):
 
     with pytest.MonkeyPatch.context() as patch:  # so that small problems are cut into bands too
         patch.setattr(layout, "BAND_WORK", band_work)
+        patch.setattr(layout, "BAND_ROWS", 1)
         layout.plan_grid.cache_clear()
         our_code, our_gradient, our_misfit = solved(SparseLCA, canvas, weight, dynamics)
     layout.plan_grid.cache_clear()
@@ -72,13 +72,14 @@ def test_matches_the_dense_form(problem, band_work):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_a_unit_that_crosses_and_returns_inside_a_block(sign):
-    """Nothing drives the last unit at first. The middle one lifts it, along with the first, which pushes it back."""
-    weight = torch.tensor([[-2.0, 2, -2], [2, -2, -2], [-1, 2, -2]]).view(3, 3, 1, 1)
-    canvas = sign * torch.tensor([0.0, -5, -5]).view(1, 3, 1, 1)
+def test_a_unit_that_crosses_and_returns_inside_a_block(sign, monkeypatch):
+    """The input hardly drives the last unit. The first one lifts it over; the second rises and pushes it back."""
+    weight = torch.tensor([[2.0, -2, -1], [-2, -2, 2], [-2, -1, 1]]).view(3, 3, 1, 1)
+    canvas = sign * torch.tensor([3.0, -8, -1]).view(1, 3, 1, 1)
     runs = [Dynamics((1, 1), 1.0, 1 / 8, steps, hard=False, nonnegative=sign > 0) for steps in range(5)]
     assert [bool(DenseLCA.apply(canvas, weight, run)[0][0, 2]) for run in runs] == [False, False, False, True, False]
-    assert plan_schedule(runs[-1]).bounds.tolist() == [0, 4]
+    monkeypatch.setattr(schedule, "SHORTEST_BLOCK", 4)
+    assert schedule.plan_schedule(runs[-1]).bounds.tolist() == [0, 4]
 
     torch.testing.assert_close(solved(SparseLCA, canvas, weight, runs[-1]), solved(DenseLCA, canvas, weight, runs[-1]))
 
