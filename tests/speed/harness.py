@@ -92,12 +92,13 @@ def report(cases: Iterable[Case]) -> int:
 
 
 def _time(run: Run) -> tuple[float, Any]:
-    overhead = _fastest(run.overhead)[0] if run.overhead else 0
-    seconds, answer = _fastest(run.call)
+    overhead = fastest(run.overhead)[0] if run.overhead else 0
+    seconds, answer = fastest(run.call)
     return (seconds - overhead) / run.items, answer
 
 
-def _fastest(call: Callable[[], Any]) -> tuple[float, Any]:
+def fastest(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The least seconds that the call takes, and its answer."""
     times = []
     while len(times) < REPEATS and sum(times) < ENOUGH_SECONDS:
         start = time.perf_counter()

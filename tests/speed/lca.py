@@ -17,12 +17,10 @@ from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.lca.dictionary import update_dictionary
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
-from tests.speed.harness import Case, Run, report
+from tests.speed.harness import Case, Run, fastest, report
 
 BATCH = 48
-COMPARED = 6  # images on which lcapt runs all its iterations; its cost per iteration does not depend on the data
-SHORTENED = 20  # iterations at its other batch sizes
-PEER_BATCHES = (1, 2, 16, BATCH)
+PEER_BATCHES = (1, 2, 4, 8, 16)  # larger ones are no faster, and with a gradient need gigabytes
 
 
 def cases():
@@ -31,7 +29,7 @@ def cases():
     pixels = torch.from_numpy(datasets.load(CIFAR10).pixels(slice(None)))
     unseen, lessons = pixels[:5000], pixels[5000:]
     for lambda_ in (1.0, 0.25, 0.5):
-        batches = (lessons[torch.randint(len(lessons), (8,))] for _ in range(150))
+        batches = (lessons[torch.randint(len(lessons), (8,))] for _ in range(100))
         layer = learned(LCAConv2d(3, 128, lambda_=lambda_, standardize="sample"), batches)
         layer.lambda_ = 0.5
         images = clean_noisy_and_attacked(layer, unseen)
@@ -46,23 +44,25 @@ def cases():
 
 
 def image_case(title, layer, images, *, gradient, goal=None, batch=BATCH, note=""):
-    images = images[: max(batch, COMPARED)]
-
     def lcapt_runs():
-        label = f"batch {min(batch, COMPARED)}"
-        yield Run(partial(apply, as_lcapt(layer), images[:COMPARED], gradient, batch), COMPARED, label, agrees=agree)
-        shortened = as_lcapt(altered(layer, iterations=SHORTENED))
-        for size in PEER_BATCHES if batch > 1 else ():
-            call = partial(apply, shortened, images[:size], gradient, size)
-            yield Run(call, size * SHORTENED / layer.iterations, f"batch {size}, extrapolated")
+        size = best_batch(layer, images, gradient) if batch > 1 else 1
+        theirs = images[: max(size, 3)]
+        call = partial(apply, as_lcapt(layer), theirs, gradient, size)
+        yield Run(call, len(theirs), f"batch {size}", agrees=agree)
 
     ours = Run(partial(apply, layer, images, gradient, batch), len(images))
     return Case(title, ours, {"lcapt": lcapt_runs}, goal, note)
 
 
+def best_batch(layer, images, gradient):
+    """lcapt's fastest batch size, judged on a few iterations. Its time does not depend on the data."""
+    peer = as_lcapt(altered(layer, iterations=10))
+    return min(PEER_BATCHES, key=lambda size: fastest(partial(apply, peer, images[:size], gradient, size))[0] / size)
+
+
 def video_case(unseen, lessons):
     layer = LCAConv3d(3, 256, (5, 9, 9), (1, 2, 2), tau=250, standardize="sample")
-    layer = learned(layer, (panning_clip(lessons, frames=5, side=20) for _ in range(80)))
+    layer = learned(layer, (panning_clip(lessons, frames=5, side=20) for _ in range(60)))
     clip = panning_clip(unseen, frames=12, side=64)
 
     def lcapt_runs():
