@@ -140,16 +140,19 @@ def _phases(layer: Layer, width: int) -> Iterator[_Part]:
         yield _Part(kind, weight.shape[1], reads.T, writes, weights.transpose(0, 1))
 
 
-def _axis(layer: Layer, axis: int) -> Iterator[tuple[Integers, Integers, slice]]:
+def _axis(layer: Layer, axis: int) -> Iterator[tuple[Integers, Integers, Integers]]:
     """For each phase along one axis: its output positions, the input positions of each, and the taps they meet."""
+    assert layer.source
     stride, padding = layer.filter.stride[axis], layer.filter.padding[axis]
-    positions, taps = np.arange(layer.shape[1 + axis]), np.arange(layer.filter.weight.shape[2 + axis])
-    if not layer.filter.transposed:
-        yield positions, positions[:, None] * stride + taps - padding, slice(None)
-        return
-    for phase in positions[:stride].tolist():
-        chosen, met = positions[phase::stride], slice((phase + padding) % stride, None, stride)
-        yield chosen, (chosen[:, None] + padding - taps[met]) // stride, met
+    positions, kernel = np.arange(layer.shape[1 + axis]), np.arange(layer.filter.weight.shape[2 + axis])
+    for phase in positions[: stride if layer.filter.transposed else 1]:
+        if layer.filter.transposed:
+            outputs, taps = positions[phase::stride], kernel[(phase + padding) % stride :: stride]
+            inputs = (outputs[:, None] + padding - taps) // stride
+        else:
+            outputs, taps, inputs = positions, kernel, positions[:, None] * stride + kernel - padding
+        useful = ((inputs >= 0) & (inputs < layer.source.shape[1 + axis])).any(axis=0)  # the rest meet only padding
+        yield outputs, inputs[:, useful], taps[useful]
 
 
 def _pixels(layer: Layer, rows: Integers, columns: Integers) -> Integers:

@@ -8,6 +8,7 @@ from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
 from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, Code, emitted, kernel
 
 Floats, Places = NDArray[float32], NDArray[int32]
+Rows = list[tuple[ir.Value, ir.Value]]
 
 
 @kernel
@@ -34,16 +35,11 @@ def _multiply_rows(code: Code, packed: ir.Value, constants: ir.Value, tables: ir
     for width in cases(code, step.width, (1, 2)):
         channels = [builder.add(channel, INDEX(j * LANES)) for j in range(width)]
         sums = [[code.register() for _ in channels] for _ in rows]
-        with code.loop(step.taps) as tap:
-            reads = code.at(code.at(tables, step.reads), tap, step.rows)
-            pixels = [code.at(arena, code.item(reads, row)) for arena, row in rows]
-            first = code.at(panel, builder.mul(tap, step.inputs), width * LANES)
-            with code.loop(step.inputs) as index:
-                weights = [code.load(code.at(first, index, width * LANES), j * LANES) for j in range(width)]
-                for pixel, registers in zip(pixels, sums, strict=True):
-                    value = code.splat(code.item(pixel, index))
-                    for register, weight in zip(registers, weights, strict=True):
-                        code.accumulate(register, value, weight)
+        # A loop over the three colours of a first layer would cost more than its body, so there it is unrolled.
+        with builder.if_else(builder.icmp_signed("==", step.inputs, INDEX(3))) as branches:
+            for branch, inputs in zip(branches, (INDEX(3), step.inputs), strict=True):
+                with branch:
+                    _sum_taps(code, step._replace(inputs=inputs), tables, panel, rows, sums)
         biases = [code.load(code.at(constants, step.bias), each) for each in channels]
         results = []
         for (arena, row), registers in zip(rows, sums, strict=True):
@@ -53,9 +49,23 @@ def _multiply_rows(code: Code, packed: ir.Value, constants: ir.Value, tables: ir
         finish(code, step, results)
 
 
-def _locate_rows(
-    code: Code, step: Step, arenas: ir.Value, pitch: ir.Value, first: ir.Value, left: ir.Value
-) -> list[tuple[ir.Value, ir.Value]]:
+def _sum_taps(
+    code: Code, step: Step, tables: ir.Value, panel: ir.Value, rows: Rows, sums: list[list[ir.Value]]
+) -> None:
+    breadth = len(sums[0]) * LANES
+    with code.loop(step.taps) as tap:
+        reads = code.at(code.at(tables, step.reads), tap, step.rows)
+        pixels = [code.at(arena, code.item(reads, row)) for arena, row in rows]
+        first = code.at(panel, code.builder.mul(tap, step.inputs), breadth)
+        with code.loop(step.inputs) as index:
+            weights = [code.load(code.at(first, index, breadth), lane) for lane in range(0, breadth, LANES)]
+            for pixel, registers in zip(pixels, sums, strict=True):
+                value = code.splat(code.item(pixel, index))
+                for register, weight in zip(registers, weights, strict=True):
+                    code.accumulate(register, value, weight)
+
+
+def _locate_rows(code: Code, step: Step, arenas: ir.Value, pitch: ir.Value, first: ir.Value, left: ir.Value) -> Rows:
     """The arena and table row of `ROWS` pixels, which may span samples. The last one repeats if too few are left."""
     builder = code.builder
     arena, row = code.at(arenas, builder.udiv(first, step.rows), pitch), builder.urem(first, step.rows)

@@ -131,6 +131,11 @@ def in_order(output: Layer) -> list[Layer]:
     return list(TopologicalSorter(graph).static_order())
 
 
+def products(output: Layer) -> int:
+    """The multiplications that one sample needs, by the definition of each filter."""
+    return sum(layer.filter.weight.numel() * layer.shape[1] * layer.shape[2] for layer in in_order(output))
+
+
 def input_gradient(output: Layer) -> Layer:
     """The network that takes a gradient in `output` back to the input."""
     first, *layers = in_order(output)

@@ -11,10 +11,11 @@ from functools import partial, reduce
 from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 
-from lcabench.benchmark.kernels import layers
+from lcabench.benchmark.kernels import graphs, layers
 from lcabench.benchmark.kernels.inspection import is_plain
 from lcabench.benchmark.kernels.layers import Layer, Shape, UnsupportedError, require
 from lcabench.benchmark.kernels.program import Program, pays
+from lcabench.benchmark.models.graph import GraphNetwork
 from lcabench.benchmark.models.network import Network, Normalize
 from lcabench.benchmark.models.resnet import ResidualBlock
 
@@ -24,8 +25,7 @@ Stage = Callable[[Tensor], Tensor]
 def accelerate(module: nn.Module, shapes: Mapping[nn.Module, Shape], channels_last: bool) -> None:
     """Override `forward`, in place, on the largest modules that gain. Their attributes and children stay."""
     if module not in shapes or not is_plain(module):
-        for child in module.children():
-            accelerate(child, shapes, channels_last)
+        _accelerate_parts(module, shapes, channels_last)
         return
     waiting = _sequence(module)
     stages: list[Stage] = []
@@ -38,10 +38,17 @@ def accelerate(module: nn.Module, shapes: Mapping[nn.Module, Shape], channels_la
             stages.append(Program(output, partial(_chain, originals), channels_last))
             continue
         stages += originals
-        for child in run[0].children() if not length else ():
-            accelerate(child, shapes, channels_last)
+        if not length:
+            _accelerate_parts(run[0], shapes, channels_last)
     if any(isinstance(stage, Program) for stage in stages):
         module.forward = partial(_chain, stages)
+
+
+def _accelerate_parts(module: nn.Module, shapes: Mapping[nn.Module, Shape], channels_last: bool) -> None:
+    if type(module) is GraphNetwork:
+        graphs.accelerate(module)
+    for child in module.children():
+        accelerate(child, shapes, channels_last)
 
 
 def _chain(stages: Sequence[Stage], input: Tensor) -> Tensor:
@@ -153,6 +160,7 @@ _READERS: dict[type[nn.Module], Callable[..., Layer]] = {
     nn.Linear: lambda linear, x: layers.linear(x, linear.weight, linear.bias),
     nn.ReLU: _relu,
     nn.ZeroPad3d: _pad_channels,
+    GraphNetwork: graphs.read,
     Normalize: _normalize,
     ResidualBlock: _residual_block,
 }

@@ -1,7 +1,7 @@
 """A network of layers as a torch function, with a gradient for its input only."""
 
 from collections.abc import Callable
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,12 @@ _idle_memory: list[Floats] = []  # kept between calls, since fresh pages cost mo
 def pays(output: Layer) -> bool:
     """Whether a program would beat torch, after copying its input in and its output out."""
     convolutions = [layer for layer in in_order(output)[1:] if not layer.filter.depthwise]
-    return len(convolutions) > 1 or any(map(suits_winograd, convolutions))
+    return len(convolutions) > 1 or any(suits_winograd(layer) or _is_mostly_weights(layer) for layer in convolutions)
+
+
+def _is_mostly_weights(layer: Layer) -> bool:
+    """Torch packs these weights again on every call."""
+    return layer.filter.weight.numel() > sum(prod(each.shape) for each in (layer, *layer.operands))
 
 
 class Program:
@@ -47,7 +52,7 @@ class Program:
         return self.answer(x, _NO_TAPE, machine.NO_TAPE)
 
     def answer(self, x: Tensor, tape: Floats, taping: int) -> Tensor:
-        output = _empty(len(x), (np.prod(self.output_shape),) if self.flat else self.output_shape, self.channels_last)
+        output = _empty(len(x), (prod(self.output_shape),) if self.flat else self.output_shape, self.channels_last)
         _execute(self.forward, x, output, tape, taping)
         return output
 

@@ -8,11 +8,12 @@ from math import prod
 
 import torch
 from llvmlite import ir
+from numba.core import cgutils
 from torch import Tensor
 
 from lcabench.benchmark.kernels.direct import Floats, Places
 from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
-from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, VECTOR, Code, emitted, kernel
+from lcabench.benchmark.lca.sparse.simd import INDEX, INT32, LANES, VECTOR, Code, emitted, kernel
 
 TILE, PATCH = 4, 6
 POINTS = PATCH * PATCH
@@ -21,8 +22,10 @@ POINTS = PATCH * PATCH
 NEAR, FAR = 5 / 8, 3 / 2
 
 # Transformed tiles lie as (group of ROWS tiles, vector of channels, tile, point, lane), so most strides are constant.
-_SPECTRUM = POINTS * LANES
+_SPECTRUM = (POINTS + 1) * LANES  # an odd stride spreads one point's values over all of a cache's sets
 _GROUP = ROWS * _SPECTRUM
+_CACHE_LINE = 16
+_FETCHERS = 4  # the groups that share the work of fetching the next panel of weights
 
 Line = Sequence[ir.Value]
 
@@ -38,7 +41,7 @@ def transform_weights(weight: Tensor) -> Tensor:
 
 
 def scratch_size(step: Step) -> int:
-    return step.block * POINTS * (step.inputs + step.vectors * LANES)
+    return step.block * _SPECTRUM * (step.inputs // LANES + step.vectors)
 
 
 @kernel
@@ -46,20 +49,22 @@ def convolve(
     step: Step, constants: Floats, tables: Places, arenas: Floats, pitch: int, samples: int, scratch: Floats
 ) -> None:
     depth, tiles = step.inputs // LANES, samples * step.rows
-    products = step.block * POINTS * step.inputs  # where they start in the scratch space
+    # With a single panel, each point's products can replace its inputs, and less leaves the nearest cache.
+    products = 0 if depth == step.vectors == step.width else step.block * _SPECTRUM * depth
     for first in range(0, tiles, step.block):
         count = min(step.block, tiles - first)
         for tile in range(count):
             sample, row = divmod(first + tile, step.rows)
             spectra = tile // ROWS * depth * _GROUP + tile % ROWS * _SPECTRUM
             _transform_patch(step, tables, arenas, sample * pitch, row, scratch, spectra)
-        weights = step.weights
+        weights, panel = step.weights, step.inputs * step.width * LANES
         for point in range(POINTS):
             for vector in range(0, step.vectors, step.width):
                 for group in range((count + ROWS - 1) // ROWS):
                     source, target = group * depth * _GROUP, products + (group * step.vectors + vector) * _GROUP
-                    _multiply(step, constants, weights, scratch, source + point * LANES, target + point * LANES)
-                weights += step.inputs * step.width * LANES
+                    ahead = weights + panel + group % _FETCHERS * (panel // _FETCHERS)
+                    _multiply(step, constants, weights, ahead, scratch, source + point * LANES, target + point * LANES)
+                weights += panel
         for tile in range(count):
             sample, row = divmod(first + tile, step.rows)
             spectra = products + tile // ROWS * step.vectors * _GROUP + tile % ROWS * _SPECTRUM
@@ -81,13 +86,17 @@ def _transform_patch(code: Code, packed: ir.Value, tables: ir.Value, arenas: ir.
 @emitted()
 def _multiply(code: Code, packed: ir.Value, constants: ir.Value, panel: ir.Value, *arguments: ir.Value) -> None:
     """At one point, a group of tiles times a panel of weights, which are (input, channel of the panel)."""
-    scratch, source, target = arguments
+    ahead, scratch, source, target = arguments
     step = Step.of(code, packed)
     for width in cases(code, step.width, (1, 2)):
         sums = [[code.register() for _ in range(width)] for _ in range(ROWS)]
         with code.loop(code.builder.udiv(step.inputs, INDEX(LANES))) as vector:
             values = code.at(code.at(scratch, source), vector, _GROUP)
             first = code.at(code.at(constants, panel), vector, LANES * width * LANES)
+            coming = code.at(code.at(constants, ahead), vector, LANES * width * LANES // _FETCHERS)
+            with code.builder.if_then(code.builder.icmp_signed(">", step.block, INDEX(ROWS))):  # too many to be cached
+                for line in range(0, LANES * width * LANES // _FETCHERS, _CACHE_LINE):
+                    _prefetch(code, code.at(coming, line))
             for lane in range(LANES):
                 weights = [code.load(first, (lane * width + j) * LANES) for j in range(width)]
                 for tile, registers in enumerate(sums):
@@ -110,6 +119,13 @@ def _restore_tile(code: Code, packed: ir.Value, constants: ir.Value, tables: ir.
         bias = code.load(code.at(constants, step.bias), channel)
         places = [builder.add(code.item(writes, i), channel) for i in range(len(tile))]
         finish(code, step, [(arena, at, builder.fadd(value, bias)) for at, value in zip(places, tile, strict=True)])
+
+
+def _prefetch(code: Code, pointer: ir.Value) -> None:
+    """Ask for a cache line of data to read, without waiting for it. The address need not be valid."""
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
+    prefetch = cgutils.get_or_insert_function(code.builder.module, kind, "llvm.prefetch.p0")
+    code.builder.call(prefetch, [pointer, INT32(0), INT32(3), INT32(1)])
 
 
 def _along_both_axes(code: Code, transform: Callable[[Code, Line], Line], load: Callable[[int], ir.Value]) -> Line:

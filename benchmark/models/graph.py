@@ -1,11 +1,47 @@
 """Run a graph description with torch."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.graph_description import INPUT, GraphDescription, Node
 from lcabench.benchmark.models.operators import OPERATORS
+
+
+class Call(NamedTuple):
+    """A node, or something faster that stands for several."""
+
+    inputs: tuple[str | None, ...]
+    outputs: tuple[str, ...]
+    function: Callable[[list[Tensor | None]], tuple[Tensor, ...]]
+
+    @classmethod
+    def of(cls, node: Node) -> "Call":
+        return cls(node.inputs, node.outputs, partial(apply, node))
+
+
+class Schedule:
+    """Calls in running order. Each value is let go after its last reader."""
+
+    def __init__(self, calls: Sequence[Call], output: str) -> None:
+        self.calls, self.output = calls, output
+        last_reader = {name: index for index, call in enumerate(calls) for name in call.inputs if name}
+        last_reader.pop(output, None)
+        self._spent: list[list[str]] = [[] for _ in calls]
+        for name, index in last_reader.items():
+            self._spent[index].append(name)
+
+    def run(self, values: dict[str, Tensor]) -> Tensor:
+        for call, spent in zip(self.calls, self._spent, strict=True):
+            results = call.function([values[name] if name else None for name in call.inputs])
+            values.update(zip(call.outputs, results, strict=False))
+            for name in spent:
+                del values[name]
+        return values[self.output]
 
 
 class GraphNetwork(nn.Module):
@@ -26,11 +62,7 @@ class GraphNetwork(nn.Module):
                 self.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
             else:
                 self.register_buffer(name, tensor)
-        last_reader = {name: index for index, node in enumerate(description.nodes) for name in node.inputs if name}
-        last_reader.pop(description.output, None)
-        self._spent: list[list[str]] = [[] for _ in description.nodes]
-        for name, index in last_reader.items():
-            self._spent[index].append(name)
+        self.schedule = Schedule([Call.of(node) for node in description.nodes], description.output)
 
     def forward(self, x: Tensor) -> Tensor:
         count, batch = len(x), self.description.batch
@@ -46,13 +78,7 @@ class GraphNetwork(nn.Module):
         return logits
 
     def _run(self, x: Tensor) -> Tensor:
-        values: dict[str, Tensor] = {INPUT: x, **dict(self.named_parameters()), **dict(self.named_buffers())}
-        for node, spent in zip(self.description.nodes, self._spent, strict=True):
-            results = apply(node, [values[name] if name else None for name in node.inputs])
-            values.update(zip(node.outputs, results, strict=False))
-            for name in spent:
-                del values[name]
-        return values[self.description.output]
+        return self.schedule.run({INPUT: x, **dict(self.named_parameters()), **dict(self.named_buffers())})
 
 
 def apply(node: Node, inputs: list[Tensor | None]) -> tuple[Tensor, ...]:
