@@ -50,6 +50,6 @@ def pair(model: Measurements, baseline: Measurements) -> Pairing:
     gains = {name: table for name, table in gains.items() if not np.isnan(table).all()}
     cell_gains: dict[Cell, Table] = {}
     for name in gains.keys() & FAMILIES.keys():
-        table = model.standing[name][our_part] - baseline.standing[name][their_part]
+        table = model.counted[name][our_part] - baseline.counted[name][their_part]
         cell_gains |= dict(zip(FAMILIES[name].cells, np.moveaxis(table, 2, 0), strict=True))
     return Pairing(ours.indices[our_part], gains, cell_gains)

@@ -3,22 +3,24 @@
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import accumulate, chain
 
 import torch
 from torch import nn
 
+from lcabench.benchmark.audit.findings import findings, next_plan
 from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.progress import progress_bar
-from lcabench.benchmark.protocol import DEFAULT_PROFILE, SEEDS, get_profile
+from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, SEEDS, get_profile
 from lcabench.benchmark.results import OwnModel, Result, Status, software, warnings_of
 from lcabench.benchmark.runner import run_shard
-from lcabench.benchmark.shards import split
+from lcabench.benchmark.shards import Measured, split
 from lcabench.benchmark.subject import Subject, best_device
 
 
@@ -30,6 +32,7 @@ def evaluate(
     samples: int | None = None,
     seeds: Iterable[int] = SEEDS,
     only: str | Iterable[str] | None = None,
+    audit: bool = False,
     paper_exact: bool = False,
     name: str | None = None,
     device: str | None = None,
@@ -38,8 +41,8 @@ def evaluate(
 ) -> Result:
     """Run the protocol on a module that maps [0, 1] pixels to logits. The module is left as it was.
 
-    `samples` replaces the profile's count, and `only` names families. Without `device`, a model that is on a GPU
-    runs there, and any other runs on the first GPU if there is one.
+    `samples` replaces the profile's count, `only` names families, and `audit` adds that one.
+    Without `device`, a model that is on a GPU runs there, and any other runs on the first GPU if there is one.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"evaluate takes an nn.Module, not {type(model).__name__}. load_model reads one from a file.")
@@ -49,14 +52,14 @@ def evaluate(
     card = getattr(model, "card", None) if isinstance(model, Network) else None
     name = name or (card.architecture if card else type(model).__name__)
 
-    with _borrowed(model, device) as place, progress_bar(f"Evaluating {name}", show=progress) as report:
+    with _borrowed(model, device) as place:
         subject = Subject(model, dataset, place, batch_size)
-        measured, done = [], 0
-        for shard in split(plan, subject.seconds_per_pass, early_estimates=False):
-            measured.append(run_shard(subject, dataset, plan, shard).measured)
-            report(done := done + shard.work, plan.work)
+        measured = _measure(subject, dataset, plan.with_audit(None), [], f"Evaluating {name}", progress)
+        plan = next_plan(Measurements.of(plan.with_audit(None), measured), audit or bool(plan.audit))
+        measured = _measure(subject, dataset, plan, measured, f"Auditing {name}", progress)
 
     measurements = Measurements.of(plan, measured)
+    found = findings(measurements)
     return Result(
         id=secrets.token_hex(8),
         name=name,
@@ -68,10 +71,26 @@ def evaluate(
         results=measurements.rows(),
         scores=measurements.scores(),
         outcomes=measurements.packed(),
-        warnings=warnings_of(card, plan, subject.randomised),
+        findings=found,
+        warnings=warnings_of(card, plan, subject.randomised, found),
         devices=[subject.device_name],
         software=software(),
     )
+
+
+def _measure(
+    subject: Subject, dataset: Dataset, plan: Plan, earlier: list[Measured], title: str, progress: bool
+) -> list[Measured]:
+    """The earlier shards, and all that they leave of the plan."""
+    shards = split(plan, subject.seconds_per_pass, [each.shard for each in earlier], early_estimates=False)
+    work = [len(shard) * plan.family(shard.family).passes for shard in shards]
+    measured, so_far = list(earlier), Measurements.of(plan, earlier)
+    with progress_bar(title, show=progress and bool(shards)) as report:
+        for shard, done in zip(shards, accumulate(work), strict=True):
+            still_open = so_far.open_to_audit(shard) if shard.family == AUDIT.name else None
+            measured.append(run_shard(subject, dataset, plan, shard, still_open).measured)
+            report(done, sum(work))
+    return measured
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field
 from lcabench.benchmark.comparison import Pairing, pair
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.measurements import OVERALL, Measurements
-from lcabench.benchmark.protocol import FAMILIES, cell_title
-from lcabench.benchmark.statistics import Difference
+from lcabench.benchmark.protocol import AUDIT, FAMILIES
 
-FALSE_ALARMS = 0.05  # over all of a gate's comparisons together
+FALSE_PASSES = 0.05
+FALSE_ALARMS = 0.025  # over all families together; half of the 5% promised, as the intervals are approximate
 
 
 class Verdict(StrEnum):
@@ -66,7 +66,7 @@ def _floor_check(model: Measurements, name: str, floor: float) -> Check:
 def _complete_pairing(model: Measurements, baseline: Measurements) -> Pairing:
     """An unchecked family could hide the very drop that the gate is there to stop."""
     pairing = pair(model, baseline)
-    if unpaired := [name for name in baseline.plan.hashes if name not in pairing.gains]:
+    if unpaired := [name for name in baseline.plan.hashes if name not in (*pairing.gains, AUDIT.name)]:
         raise InputError(
             f"The baseline's {', '.join(unpaired)} results have no counterpart: the model lacks them, or they come "
             "from other data or attack rules. Evaluate both models in the same way."
@@ -75,13 +75,17 @@ def _complete_pairing(model: Measurements, baseline: Measurements) -> Pairing:
 
 
 def _drop_check(pairing: Pairing, family: str, max_drop: float, tail: float) -> Check:
+    # Passing needs every family, so only failing, for which any one will do, has to share the false alarms out.
+    to_pass, to_fail = (pairing.difference(pairing.gains[family], each) for each in (FALSE_PASSES, tail))
     # Models that agree on every sample of every cell are the same model, as far as any sample size can tell.
-    change = Difference(mean=0, low=0, high=0) if pairing.identical else pairing.difference(pairing.gains[family], tail)
-    value, low, high = 100 * change.mean, 100 * change.low, 100 * change.high
+    value, low, high = (0, 0, 0) if pairing.identical else (100 * to_pass.mean, 100 * to_pass.low, 100 * to_fail.high)
     verdict = _verdict(low, high, -max_drop)
     check = Check(score=family, rule=f"drops at most {max_drop:g}", verdict=verdict, value=value, low=low, high=high)
     if verdict == Verdict.FAILED:
-        changes = {cell_title(cell): 100 * float(pairing.cell_gains[cell].mean()) for cell in FAMILIES[family].cells}
+        changes = {
+            FAMILIES[family].title_of(cell): 100 * float(pairing.cell_gains[cell].mean())
+            for cell in FAMILIES[family].cells
+        }
         check.dropped_cells = {
             cell: changes[cell] for cell in sorted(changes, key=changes.__getitem__) if changes[cell] < -max_drop
         }

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import families_of
+from lcabench.benchmark.protocol import AUDIT, BANDITS, PGD, REFERENCE_RADII, REQUIRED_AUDIT, Family, families_of
 from lcabench.benchmark.results import Result, Row, Scores, Summary
-from lcabench.benchmark.shards import STANDING, Measured
+from lcabench.benchmark.shards import STANDING, Measured, Shard
 from lcabench.benchmark.statistics import Estimate, estimate
 
 OVERALL = "overall"
@@ -29,6 +29,7 @@ class Measurements:
 
     plan: Plan
     labels: NDArray[np.int16]  # (seed, position)
+    symptoms: NDArray[np.int16]  # (seed, position)
     outcomes: dict[str, NDArray[np.int16]]  # by family, (seed, position, cell)
 
     @classmethod
@@ -37,14 +38,16 @@ class Measurements:
         outcomes = {
             family.name: np.full((*labels.shape, len(family.cells)), UNMEASURED, np.int16) for family in plan.families
         }
+        symptoms = np.zeros_like(labels)
         for measured in shards:
+            symptoms[:, measured.shard.positions] |= measured.symptoms
             labels[:, measured.shard.positions] = measured.labels
             outcomes[measured.shard.family][:, measured.shard.positions] = measured.outcomes
-        return cls(plan, labels, outcomes)
+        return cls(plan, labels, symptoms, outcomes)
 
     @classmethod
     def unpack(cls, result: Result) -> Self:
-        """The outcomes in a result document, which holds neither labels nor the attacks' efforts."""
+        """The outcomes in a result document, which holds no labels, symptoms or efforts."""
         assert result.plan is not None
         measurements = cls.of(result.plan, ())
         for family, table in measurements.outcomes.items():
@@ -59,8 +62,26 @@ class Measurements:
         return {
             family: base64.b64encode(np.packbits(table == STANDING).tobytes()).decode()
             for family, table in self.outcomes.items()
-            if (table != UNMEASURED).all()
+            if self.complete(family)
         }
+
+    def complete(self, family: str) -> bool:
+        return family in self.outcomes and bool((self.outcomes[family] != UNMEASURED).all())
+
+    def at_radius(self, family: Family, norm: str, radius: float) -> Table:
+        cells = [(cell.condition, cell.value) for cell in family.cells]
+        return self.standing[family.name][..., cells.index((norm, radius))]
+
+    def open_to_audit(self, shard: Shard) -> NDArray[np.bool_]:
+        """For each (seed, position, cell) of an audit shard, whether every earlier attack there left it standing."""
+        cells = self.plan.family(AUDIT.name).cells
+        survived = np.ones((len(self.plan.seeds), len(shard), len(cells)), bool)
+        for family in (PGD, BANDITS):
+            radii = {(cell.condition, cell.value) for cell in family.cells} if family.name in self.outcomes else ()
+            for column, cell in enumerate(cells):
+                if (cell.condition, cell.value) in radii:
+                    survived[..., column] &= self.at_radius(family, cell.condition, cell.value)[:, shard.positions] != 0
+        return survived
 
     @cached_property
     def standing(self) -> dict[str, Table]:
@@ -68,9 +89,21 @@ class Measurements:
         return {name: np.where(table == UNMEASURED, np.nan, table == STANDING) for name, table in self.outcomes.items()}
 
     @cached_property
+    def counted(self) -> dict[str, Table]:
+        """The cells behind each family's score.
+
+        A required audit takes the place of PGD's cells. The audit's own score is always at RobustBench's radii.
+        """
+        tables = dict(self.standing)
+        if self.plan.audit == "required":
+            tables[PGD.name] = self.standing[AUDIT.name]
+            tables[AUDIT.name] = np.dstack([self.at_radius(REQUIRED_AUDIT, *each) for each in REFERENCE_RADII.items()])
+        return tables
+
+    @cached_property
     def by_sample(self) -> dict[str, Table]:
         """Each sample's score in each family and, if the plan has every scored family, overall."""
-        scores = {name: table.mean(axis=2) for name, table in self.standing.items()}
+        scores = {name: table.mean(axis=2) for name, table in self.counted.items()}
         scored = [family.name for family in families_of(get_track(self.plan.track)) if family.scored]
         if all(name in scores for name in scored):
             scores[OVERALL] = np.mean([scores[name] for name in scored], axis=0)

@@ -1,10 +1,10 @@
 """The fixed evaluation protocol. The runner, the pages and the API all read this one definition."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from lcabench.benchmark.data.cifar10c import CORRUPTIONS
+from lcabench.benchmark.data.cifar10c import CORRUPTIONS, OTHERS
 from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
 
@@ -30,6 +30,15 @@ class BanditsSettings:
     prior_side: int = 50  # or the image's side, if that is smaller
 
 
+@dataclass(frozen=True)
+class AuditSettings:
+    apgd_steps: int = 100
+    targets: int = 9
+    square_queries: int = 5000
+    gradient_rounds: int = 2  # each of PGD's passes, for randomised models
+
+
+AUDIT_SETTINGS = AuditSettings()
 PGD_SETTINGS = PGDSettings()
 BANDITS_SETTINGS = BanditsSettings()
 
@@ -63,7 +72,8 @@ class Family:
     summary: str
     conditions: tuple[Condition, ...]
     passes: int  # a typical cost for one sample, in forward passes; only sizes shards and progress bars
-    attack: PGDSettings | BanditsSettings | None = None
+    attack: PGDSettings | BanditsSettings | AuditSettings | None = None
+    scored: bool = True  # whether it counts toward the overall score
     only_track: str | None = None
     revision: int = 1  # raise it when a change to the code changes outcomes: stored results then run again
 
@@ -77,13 +87,16 @@ class Family:
             for severity, level in enumerate(condition.levels, start=1)
         )
 
-    @property
-    def scored(self) -> bool:
-        """Whether the family counts toward the overall score."""
-        return bool(self.conditions)
+    def title_of(self, cell: Cell) -> str:
+        condition = next((each for each in self.conditions if each.name == cell.condition), None)
+        return f"{condition.title}, {condition.parameter} {condition.label(cell.severity)}" if condition else self.title
 
 
-CLEAN = Family("clean", "Clean", "The test images, unchanged.", conditions=(), passes=1)
+def _by_severity(names: Iterable[str]) -> tuple[Condition, ...]:
+    return tuple(Condition(name, name.replace("_", " ").capitalize(), "severity", (1, 2, 3, 4, 5)) for name in names)
+
+
+CLEAN = Family("clean", "Clean", "The test images, unchanged.", conditions=(), passes=1, scored=False)
 CORRUPTION = Family(
     "corruption",
     "Corruptions",
@@ -99,10 +112,17 @@ CIFAR10C = Family(
     "cifar10c",
     "CIFAR-10-C",
     "The 11 corruptions of CIFAR-10-C that the paper uses.",
-    conditions=tuple(
-        Condition(name, name.replace("_", " ").capitalize(), "severity", (1, 2, 3, 4, 5)) for name in CORRUPTIONS
-    ),
+    conditions=_by_severity(CORRUPTIONS),
     passes=70,
+    only_track="cifar10",
+)
+CIFAR10C_OTHER = Family(
+    "cifar10c_other",
+    "CIFAR-10-C, the other eight",
+    "The corruptions that the paper leaves out. They are measured when the official files are installed.",
+    conditions=_by_severity(OTHERS),
+    passes=40,
+    scored=False,
     only_track="cifar10",
 )
 PGD = Family(
@@ -125,17 +145,32 @@ BANDITS = Family(
     passes=1000,
     attack=BANDITS_SETTINGS,
 )
-FAMILIES = {family.name: family for family in (CLEAN, CORRUPTION, CIFAR10C, PGD, BANDITS)}
+AUDIT = Family(
+    "audit",
+    "Audit",
+    "PGD with straight-through gradients, APGD, targeted APGD and Square, on the samples still standing. "
+    "An owner may ask for it at RobustBench's radii. When a check fires it runs by itself, at each of PGD's radii.",
+    conditions=(
+        Condition("linf", "Audit, L∞", "radius", (8,), denominator=255),
+        Condition("l2", "Audit, L2", "radius", (0.5,)),
+    ),
+    passes=2500,
+    attack=AUDIT_SETTINGS,
+    scored=False,
+)
+REQUIRED_AUDIT = replace(
+    AUDIT,
+    conditions=tuple(
+        replace(ours, levels=its.levels) for ours, its in zip(AUDIT.conditions, PGD.conditions, strict=True)
+    ),
+    passes=6000,
+)
+REFERENCE_RADII = {cell.condition: cell.value for cell in AUDIT.cells}
+FAMILIES = {family.name: family for family in (CLEAN, CORRUPTION, CIFAR10C, CIFAR10C_OTHER, PGD, BANDITS, AUDIT)}
 
 
-def families_of(track: Track, only: Iterable[str] | None = None) -> tuple[Family, ...]:
-    """The track's families in the protocol's order, or those of them that `only` names."""
-    families = {name: family for name, family in FAMILIES.items() if family.only_track in (None, track.name)}
-    wanted = set(families) if only is None else {name.strip().lower() for name in only}
-    if not wanted or wanted - set(families):
-        unknown = ", ".join(map(repr, sorted(wanted - set(families)))) or "chosen"
-        raise InputError(f"The {track.name} track has no family {unknown}. Choose from {', '.join(families)}.")
-    return tuple(family for name, family in families.items() if name in wanted)
+def families_of(track: Track) -> list[Family]:
+    return [family for family in FAMILIES.values() if family.only_track in (None, track.name)]
 
 
 def get_profile(name: str) -> str:
@@ -149,9 +184,3 @@ def score_title(name: str, cifar10c_source: str | None = None) -> str:
     """The heading for a family's score, or the overall one."""
     title = FAMILIES[name].title if name in FAMILIES else name.capitalize()
     return f"{title} (regenerated)" if name == CIFAR10C.name and cifar10c_source == "regenerated" else title
-
-
-def cell_title(cell: Cell) -> str:
-    family = FAMILIES[cell.family]
-    condition = next((each for each in family.conditions if each.name == cell.condition), None)
-    return f"{condition.title}, {condition.parameter} {condition.label(cell.severity)}" if condition else family.title

@@ -47,6 +47,13 @@ class Scores(Summary):
     curves: dict[str, dict[str, list[Estimate]]] = Field({}, description="By family and condition, mildest first.")
 
 
+class Finding(BaseModel):
+    """A sign that the model defeats the attack rather than the perturbation."""
+
+    check: str
+    explanation: str
+
+
 class OwnModel(BaseModel):
     """A module that the caller built. Any normalisation is inside it."""
 
@@ -88,6 +95,7 @@ class Result(BaseModel):
     outcomes: dict[str, str] = Field(
         description="By complete family, base64 of one bit for each (seed, position, cell): 1 if the sample stood."
     )
+    findings: list[Finding]
     warnings: list[str]
     devices: list[str]
     software: dict[str, str] = Field(description="The versions that ran the model.")
@@ -97,7 +105,7 @@ def software() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in ("lcabench", "torch", "numpy")}}
 
 
-def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool) -> list[str]:
+def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool, findings: list[Finding]) -> list[str]:
     """What a reader should know about how the figures were made."""
     warnings = list(card.warnings) if card else []
     if plan and plan.cifar10c == "regenerated":
@@ -108,4 +116,7 @@ def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool) -> 
         warnings.append("The attacks follow the paper's original rules, which are weaker than the leaderboard's.")
     if randomised:
         warnings.append("The model is randomised: gradients are averaged, and each verdict is one fresh pass.")
+    warnings += [finding.explanation for finding in findings]
+    if plan and plan.audit == "required":
+        warnings.append("So the model is audited, and its PGD score counts only the samples that survive every attack.")
     return warnings

@@ -1,11 +1,13 @@
 """Runs one shard. `lcabench evaluate` and the workers both come here."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lcabench.benchmark.attacks.bandits import bandits
@@ -13,17 +15,19 @@ from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
 from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.attacks.proposal import Proposal
+from lcabench.benchmark.audit.symptoms import gradient_symptoms, unbounded_symptoms
 from lcabench.benchmark.corruptions.paper import corrupt
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.draws import draw_key
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit, pack_pixels
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import BANDITS_SETTINGS, CLEAN, FAMILIES, Cell
+from lcabench.benchmark.protocol import BANDITS_SETTINGS, CLEAN, Cell
 from lcabench.benchmark.shards import STANDING, Measured, Shard
 from lcabench.benchmark.subject import Batch, Subject, is_correct
 
 BUDGET_SLACK = 1e-4  # relative: float32 cannot hold a pixel plus the smallest radius more exactly
+CLEAR_MARGIN = 1e-4  # of the largest logit
 
 
 class ShardResult(NamedTuple):
@@ -31,20 +35,25 @@ class ShardResult(NamedTuple):
     exhibits: list[Exhibit]
 
 
-def run_shard(subject: Subject, dataset: Dataset, plan: Plan, shard: Shard) -> ShardResult:
+def run_shard(
+    subject: Subject, dataset: Dataset, plan: Plan, shard: Shard, still_open: NDArray[np.bool_] | None = None
+) -> ShardResult:
+    """An audit shard attacks only what `still_open` marks, by (seed, position, cell); without it, everything."""
     # By default, GPUs round convolutions to TF32, and verdicts must be float32.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         run = _ShardRun(subject, dataset, plan, shard)
-        measure = {
+        measure: dict[str, Callable[[], list[Tensor]]] = {
             "clean": run.clean,
             "corruption": run.corruption,
             "cifar10c": run.cifar10c,
+            "cifar10c_other": run.cifar10c,
             "pgd": run.pgd,
             "bandits": run.bandits,
-        }[shard.family]
-        table = torch.stack([run.labels, *measure()], dim=1).unflatten(0, (len(plan.seeds), -1))
-    columns = table.cpu().numpy().astype(np.int16)
-    return ShardResult(Measured(shard, columns[..., 0], columns[..., 1:]), run.exhibits)
+            "audit": lambda: run.audit(still_open),
+        }
+        columns = measure[shard.family]()
+    table = torch.stack([run.labels, run.symptoms, *columns], dim=1).unflatten(0, (len(plan.seeds), -1))
+    return ShardResult(Measured.of(shard, table.cpu().numpy().astype(np.int16)), run.exhibits)
 
 
 class _ShardRun:
@@ -52,12 +61,14 @@ class _ShardRun:
 
     def __init__(self, subject: Subject, dataset: Dataset, plan: Plan, shard: Shard) -> None:
         self.subject, self.dataset, self.shard, self.paper_exact = subject, dataset, shard, plan.paper_exact
-        self.cells = FAMILIES[shard.family].cells
+        self.family = plan.family(shard.family)
+        self.cells = self.family.cells
         self.indices = plan.indices[:, shard.positions].ravel()
         self.seeds = np.repeat(plan.seeds, len(shard))
         self.pixels = torch.from_numpy(dataset.pixels(self.indices)).to(subject.device)
         self.labels = torch.from_numpy(dataset.labels[self.indices]).to(subject.device)
         self.loss = cross_entropy if plan.paper_exact else log_odds_of_error
+        self.symptoms = torch.zeros_like(self.labels)
         self.exhibits: list[Exhibit] = []
 
     def clean(self) -> list[Tensor]:
@@ -72,7 +83,8 @@ class _ShardRun:
         return columns
 
     def cifar10c(self) -> list[Tensor]:
-        variants = torch.from_numpy(cifar10c.load(self.dataset, self.indices)).to(self.subject.device).flatten(1, 2)
+        stored = cifar10c.load(self.dataset, self.indices, [condition.name for condition in self.family.conditions])
+        variants = torch.from_numpy(stored).to(self.subject.device).flatten(1, 2)
         pairs = zip(self.cells, variants.unbind(1), strict=True)
         return [self._classify(cell, self._batch(cell).at(images / 255)) for cell, images in pairs]
 
@@ -89,6 +101,7 @@ class _ShardRun:
                 proposal = pgd(self.subject, batch, NORMS[cell.condition], cell.value, self.loss, stop_early=ladder)
                 outcomes[rows] = self._judge(cell, rows, proposal)
             columns.append(outcomes)
+        self._note_symptoms(survived=columns[len(self.family.conditions[0].levels) - 1] == STANDING)
         return columns
 
     def bandits(self) -> list[Tensor]:
@@ -106,6 +119,28 @@ class _ShardRun:
         proposals = map(Proposal, found.pixels.split(len(rows)), found.effort.split(len(rows)))
         pairs = zip(self.cells, proposals, strict=True)
         return [before.index_put((rows,), self._judge(cell, rows, proposal)) for cell, proposal in pairs]
+
+    def audit(self, still_open: NDArray[np.bool_] | None) -> list[Tensor]:
+        from lcabench.benchmark.audit.attacks import audit  # most evaluations never need its library
+
+        ladder = not self.subject.randomised
+        columns: list[Tensor] = []
+        for column, cell in enumerate(self.cells):
+            outcomes = (columns[-1] if ladder and cell.severity > 1 else self._starting_outcomes(ladder)).clone()
+            if still_open is not None:
+                outcomes[torch.from_numpy(~still_open[..., column].ravel())] = 0
+            rows = (outcomes == STANDING).nonzero().squeeze(1)
+            if batch := self._batch(cell)[rows]:
+                outcomes[rows] = self._judge(cell, rows, audit(self.subject, batch, cell))
+            columns.append(outcomes)
+        return columns
+
+    def _note_symptoms(self, survived: Tensor) -> None:
+        """Masking matters only where there is something to hide: on correct samples, and on those that `survived`."""
+        batch = self._batch(CLEAN.cells[0])
+        for rows, examine in ((self._clean_outcomes == STANDING, gradient_symptoms), (survived, unbounded_symptoms)):
+            if rows.any():
+                self.symptoms[rows] |= examine(self.subject, batch[rows])
 
     def _starting_outcomes(self, clean_errors_count: bool) -> Tensor:
         return self._clean_outcomes if clean_errors_count else torch.full_like(self.labels, STANDING)
@@ -133,8 +168,12 @@ class _ShardRun:
             raise RuntimeError("An attack proposed an image outside its budget or the pixel range.")
         logits = self.subject.logits(batch)
         standing = is_correct(logits, batch.labels)
-        attacked = ~standing & (self._clean_outcomes[rows] == STANDING)
-        for row in attacked.nonzero().flatten()[:PER_ATTACK_CELL].tolist():
+        # The clearest wins are kept, so that rounding on another machine does not undo them.
+        margins = (logits.amax(dim=1) - logits.gather(1, batch.labels[:, None]).squeeze(1)) / logits.abs().amax(dim=1)
+        clearest = (
+            margins.nan_to_num(0).mul(self._clean_outcomes[rows] == STANDING).topk(min(PER_ATTACK_CELL, len(rows)))
+        )
+        for row in clearest.indices[clearest.values > CLEAR_MARGIN].tolist():
             self._keep(cell, self.indices[int(rows[row])], batch[row : row + 1], logits[row])
         return torch.where(standing, STANDING, proposal.effort)
 

@@ -1,15 +1,17 @@
 """The shard, the unit of work: one family on a range of positions in every seed's sample order."""
 
+import io
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import IntFlag, auto
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import FAMILIES, PROFILES
+from lcabench.benchmark.protocol import AUDIT, PROFILES
 
 STANDING = -1
 
@@ -31,32 +33,41 @@ class Shard:
     def positions(self) -> slice:
         return slice(self.start, self.stop)
 
-    @property
-    def work(self) -> int:
-        """A typical cost for each seed, in forward passes."""
-        return len(self) * FAMILIES[self.family].passes
+
+class Symptom(IntFlag):
+    """What the PGD family notices about a sample, beside its outcomes."""
+
+    ZERO_GRADIENT = auto()
+    NAN_GRADIENT = auto()
+    USELESS_GRADIENT = auto()
+    SURVIVES_UNBOUNDED = auto()
 
 
 @dataclass(frozen=True)
 class Measured:
     """A finished shard.
 
-    An outcome is STANDING if the sample was classified correctly. Otherwise it is the step (PGD) or query (Bandits)
-    at which the attack won, or 0 if no attack was needed.
+    An outcome is STANDING if the sample was classified correctly. Otherwise it is the step (PGD), query (Bandits)
+    or attack (audit) that won, or 0 if none was needed.
     """
 
     shard: Shard
     labels: NDArray[np.int16]  # (seed, position)
+    symptoms: NDArray[np.int16]  # (seed, position)
     outcomes: NDArray[np.int16]  # (seed, position, cell)
 
-    def pack(self) -> bytes:
-        return zlib.compress(np.dstack([self.labels, self.outcomes]).astype("<i2").tobytes())
+    @classmethod
+    def of(cls, shard: Shard, table: NDArray[np.int16]) -> Self:
+        """From a table whose columns are the labels, the symptoms, and then the cells."""
+        return cls(shard, table[..., 0], table[..., 1], table[..., 2:])
 
     @classmethod
     def unpack(cls, shard: Shard, packed: bytes) -> Self:
-        columns = 1 + len(FAMILIES[shard.family].cells)
-        table = np.frombuffer(zlib.decompress(packed), "<i2").reshape(-1, len(shard), columns)
-        return cls(shard, table[..., 0], table[..., 1:])
+        return cls.of(shard, np.load(io.BytesIO(zlib.decompress(packed))))
+
+    def pack(self) -> bytes:
+        np.save(file := io.BytesIO(), np.dstack([self.labels, self.symptoms, self.outcomes]))
+        return zlib.compress(file.getvalue())
 
 
 def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = (), early_estimates: bool = True) -> list[Shard]:
@@ -66,8 +77,9 @@ def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = (), early
         missing[shard.family][shard.positions] = False
     shards = []
     for family, positions in missing.items():
-        seconds = seconds_per_pass * FAMILIES[family].passes * len(plan.seeds)
-        shards += [Shard(family, *limits) for limits in _ranges(positions, seconds, early_estimates)]
+        seconds = seconds_per_pass * plan.family(family).passes * len(plan.seeds)
+        small_first = early_estimates and family != AUDIT.name  # its thousands of steps need full batches
+        shards += [Shard(family, *limits) for limits in _ranges(positions, seconds, small_first)]
     return sorted(shards, key=lambda shard: shard.start)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 Z = NormalDist().inv_cdf(0.975)
+IMAGINARY_SHARE = 0.25
 
 
 class Estimate(BaseModel):
@@ -49,14 +50,24 @@ def estimate(scores: NDArray[np.float64], units: NDArray[np.int64], seeds: Seque
 
 
 def paired(differences: NDArray[np.float64], units: NDArray[np.int64], tail: float = 0.025) -> Difference:
-    """The mean of per-sample differences. The truth lies beyond each end of the interval with chance `tail`."""
+    """The mean of per-sample differences. The truth lies beyond each end of the interval with chance `tail`.
+
+    It is a score interval: where differences are rare and one-sided, a larger truth would also vary more.
+    """
     mean, images = float(differences.mean()), int(np.count_nonzero(np.bincount(units.ravel())))
     if images < 2:
         return Difference(mean=mean, low=-1, high=1)
-    # One imaginary image on which the models wholly disagree keeps a small sample from claiming certainty.
-    squares = np.square(np.bincount(units.ravel(), weights=differences.ravel() - mean)).sum() + 1
-    spread = _student(1 - tail, images - 1) * sqrt(squares * images / (images - 1)) / differences.size
-    return Difference(mean=mean, low=max(mean - spread, -1), high=min(mean + spread, 1))
+    residuals = np.bincount(units.ravel(), weights=differences.ravel() - mean)
+    squares, cubes = float(residuals @ residuals), float(np.square(residuals) @ residuals)
+    critical = _student(1 - tail, images - 1)
+
+    def reach(direction: int) -> float:
+        # A quarter of an imaginary image on which the models wholly disagree keeps a small sample from certainty.
+        jump = max(0, (direction * cubes + IMAGINARY_SHARE) / (squares + IMAGINARY_SHARE))
+        shift = critical**2 * jump / 2
+        return (shift + sqrt(critical**2 * squares * images / (images - 1) + shift**2)) / differences.size
+
+    return Difference(mean=mean, low=max(mean - reach(-1), -1), high=min(mean + reach(1), 1))
 
 
 def _student(probability: float, degrees: int) -> float:
@@ -77,8 +88,13 @@ def effective_size(scores: NDArray[np.float64], units: NDArray[np.int64]) -> flo
 
 
 def wilson(accuracy: float, size: float) -> tuple[float, float]:
-    centre = accuracy + Z**2 / (2 * size)
-    spread = Z * sqrt(accuracy * (1 - accuracy) / size + Z**2 / (4 * size**2))
-    scale = 1 + Z**2 / size
-    low, high = (centre - spread) / scale, (centre + spread) / scale
-    return min(max(low, 0.0), accuracy), max(min(high, 1.0), accuracy)  # rounding must not exclude 0% or 100%
+    """With the continuity correction: without it, coverage falls to 84% just inside 0% and 100%."""
+
+    def end(direction: int) -> float:
+        share = accuracy + direction / (2 * size)
+        if not 0 < share < 1:
+            return max(direction, 0)
+        spread = Z * sqrt(share * (1 - share) / size + Z**2 / (4 * size**2))
+        return (share + Z**2 / (2 * size) + direction * spread) / (1 + Z**2 / size)
+
+    return end(-1), end(1)

@@ -1,5 +1,6 @@
 """A model as the protocol sees it: logits and input gradients for any number of samples."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.optimise import optimised
+from lcabench.benchmark.models.optimise import optimised, runs_in_flat_memory
 from lcabench.benchmark.protocol import PGD_SETTINGS
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> one value a sample
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 PROBE_SAMPLES = 16
 CPU_BATCH_VALUES = 100_000  # a thread's share of a batch: 32 CIFAR-10 images, whose activations stay in cache
+FLAT_MEMORY_FACTOR = 6  # larger batches spread the cost of each call, where they keep no more activations
 GPU_BATCH_VALUES = 1_600_000  # halved until it fits the card
 ROUNDING = 1e-5  # a change in the logits below this share of the largest is not behaviour
 
@@ -70,8 +72,10 @@ class Subject:
         values = GPU_BATCH_VALUES if device.type == "cuda" else CPU_BATCH_VALUES * torch.get_num_threads()
         self.batch_size = batch_size or max(1, values // probe[0].numel())
         self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
-        with self._seeded(0):  # so that the caller's own generator is left as it was
+        with self.seeded(0):  # so that the caller's own generator is left as it was
             self.model = model if self.randomised else optimised(model, probe)
+        if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
+            self.batch_size *= FLAT_MEMORY_FACTOR
         self.seconds_per_pass = self._time(probe)
 
     @property
@@ -85,17 +89,24 @@ class Subject:
     def correct(self, batch: Batch) -> Tensor:
         return is_correct(self.logits(batch), batch.labels)
 
-    def gradient(self, batch: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
+    def gradient(self, batch: Batch, loss: Loss, *, repaired: bool = True) -> tuple[Tensor, Tensor]:
         """The logits, and the loss's gradient in the pixels. For a randomised model, both are means over passes."""
         logits, gradients = zip(*self._in_chunks(batch, lambda chunk: self._backward(chunk, loss)), strict=True)
-        return torch.cat(logits), torch.cat(gradients)
+        gradient = torch.cat(gradients)
+        return torch.cat(logits), gradient.nan_to_num_(0.0) if repaired else gradient
+
+    def wrapped(self, wrapper: Callable[[nn.Module], nn.Module]) -> Self:
+        """This subject, with its model inside a module that computes the same function."""
+        subject = copy.copy(self)
+        subject.model = wrapper(self.model)
+        return subject
 
     def _in_chunks(self, batch: Batch, compute: Callable[[Batch], T]) -> list[T]:
         results: list[T] = []
         if self.randomised:
             # Alone and freshly seeded, a sample meets the same noise whatever batch or shard it is in.
             for row, key in enumerate(batch.keys.tolist()):
-                with self._seeded(key):
+                with self.seeded(key):
                     results.append(compute(batch[row : row + 1]))
             return results
         start = 0
@@ -119,14 +130,17 @@ class Subject:
         if self.randomised:
             pixels, labels = (torch.cat([each] * PGD_SETTINGS.gradient_passes) for each in (pixels, labels))
         logits = self._forward(pixels.requires_grad_())
-        if not logits.requires_grad:
-            raise InputError("PGD needs gradients, but the model's output is detached from its input.")
-        (gradient,) = torch.autograd.grad(loss(logits, labels).sum(), pixels)
-        logits, gradient = logits.detach(), gradient.nan_to_num(0.0)
+        total = loss(logits, labels).sum()
+        # A model that cuts the tape has a gradient of zero, which the checks then notice.
+        (gradient,) = torch.autograd.grad(
+            total if total.requires_grad else 0 * pixels.sum(), pixels, materialize_grads=True
+        )
+        logits = logits.detach()
         return (logits.mean(0, True), gradient.mean(0, True)) if self.randomised else (logits, gradient)
 
     @contextmanager
-    def _seeded(self, key: int) -> Iterator[None]:
+    def seeded(self, key: int) -> Iterator[None]:
+        """Fix torch's generators for a while, and then put them back."""
         gpus = [self.device.index] if self.device.type == "cuda" else []
         with torch.random.fork_rng(gpus):
             for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
@@ -135,7 +149,7 @@ class Subject:
 
     @torch.no_grad()
     def _answer(self, probe: Tensor, key: int) -> Tensor:
-        with self._seeded(key):
+        with self.seeded(key):
             return self._forward(probe)
 
     def _observe(self, probe: Tensor, classes: int) -> tuple[bool, bool]:

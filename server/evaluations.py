@@ -12,15 +12,15 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, and_, delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
+from lcabench.benchmark.audit.findings import next_plan
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit
 from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import FAMILIES
 from lcabench.benchmark.results import Inspection, Status, Summary
 from lcabench.benchmark.shards import Measured, split
 from lcabench.server.errors import ConflictError, NotFoundError
-from lcabench.server.tables import INSPECTION, Evaluation, ExhibitRow, Job, JobState, ResultRow, now
+from lcabench.server.tables import INSPECTION, RANKED_SCORES, Evaluation, ExhibitRow, Job, JobState, ResultRow, now
 
 ACTIVE = Evaluation.status.in_([status for status in Status if status.active])
 MAX_ERROR_LENGTH = 2000
@@ -56,30 +56,25 @@ def record_inspection(session: Session, evaluation: Evaluation, found: Inspectio
 
 
 def schedule(session: Session, evaluation: Evaluation) -> None:
-    """Queue whatever today's protocol needs that this evaluation, or an earlier one of the model, has not measured."""
-    assert evaluation.inspection is not None
-    plan = Plan.of(get_track(evaluation.track), evaluation.profile)
-    evaluation.plan, evaluation.protocol_hash = plan, plan.protocol_hash
-    evaluation.status, evaluation.error, evaluation.finished_at = Status.RUNNING, None, None
+    """Bring the evaluation up to today's protocol."""
     _rank(evaluation, None)
-    own = Job.evaluation_id == evaluation.id
-    session.execute(delete(Job).where(own, Job.state != JobState.DONE))
-    if not session.scalar(select(exists().where(own, measured_for(plan)))):
-        _reuse(session, evaluation, plan)
-    covered = [job.shard for job in session.scalars(select(Job).where(own, measured_for(plan)))]
-    session.add_all(
-        Job(evaluation_id=evaluation.id, family_hash=plan.hashes[shard.family], **asdict(shard))
-        for shard in split(plan, evaluation.inspection.seconds_per_pass, done=covered)
-    )
-    session.execute(delete(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
-    _count(session, evaluation, measurements(session, evaluation))
+    evaluation.error = evaluation.finished_at = None
+    _queue(session, evaluation, Plan.of(get_track(evaluation.track), evaluation.profile))
+
+
+def request_audit(session: Session, evaluation: Evaluation) -> None:
+    """Add the audit at RobustBench's radii. The entry keeps its rank, while it runs and after."""
+    if evaluation.preview or evaluation.status in (Status.FAILED, Status.CANCELLED):
+        raise ConflictError("Only a running or finished evaluation can be audited.")
+    evaluation.audit_requested = True
+    if evaluation.status == Status.DONE:
+        _advance(session, evaluation)
 
 
 def record_shard(session: Session, evaluation: Evaluation, job: Job, measured: Measured, seen: list[Exhibit]) -> None:
-    assert evaluation.plan is not None
     job.outcomes = measured.pack()
     _keep_exhibits(session, evaluation, seen)
-    _count(session, evaluation, Measurements.of(evaluation.plan, [measured]))
+    _count(session, evaluation, Measurements.of(plan_of(evaluation), [measured]))
 
 
 def fail(session: Session, evaluation: Evaluation, reason: str, *, refused: bool) -> None:
@@ -90,7 +85,10 @@ def fail(session: Session, evaluation: Evaluation, reason: str, *, refused: bool
 
 def cancel(session: Session, evaluation: Evaluation) -> None:
     """Stop an evaluation, keeping what it has measured. Its workers notice when they next renew their leases."""
-    if evaluation.status.active:
+    if evaluation.status.active and evaluation.overall is not None:  # only an audit that its owner asked for is left
+        evaluation.audit_requested = False
+        _queue(session, evaluation, plan_of(evaluation).with_audit(None))
+    elif evaluation.status.active:
         _end(session, evaluation, Status.CANCELLED)
 
 
@@ -110,11 +108,16 @@ def retry(session: Session, evaluation: Evaluation) -> None:
         raise ConflictError("The file was not kept. Upload it again.")
 
 
-def measurements(session: Session, evaluation: Evaluation) -> Measurements:
+def plan_of(evaluation: Evaluation) -> Plan:
     if evaluation.plan is None:
         raise ConflictError(f"{evaluation.name} has no results.")
-    jobs = session.scalars(select(Job).where(Job.evaluation_id == evaluation.id, measured_for(evaluation.plan)))
-    return Measurements.of(evaluation.plan, (Measured.unpack(job.shard, job.outcomes) for job in jobs if job.outcomes))
+    return evaluation.plan
+
+
+def measurements(session: Session, evaluation: Evaluation) -> Measurements:
+    plan = plan_of(evaluation)
+    jobs = session.scalars(select(Job).where(Job.evaluation_id == evaluation.id, measured_for(plan)))
+    return Measurements.of(plan, (Measured.unpack(job.shard, job.outcomes) for job in jobs if job.outcomes))
 
 
 def exhibits(session: Session, evaluation: Evaluation) -> list[Exhibit]:
@@ -128,46 +131,53 @@ def measured_for(plan: Plan) -> ColumnElement[bool]:
     return and_(Job.state == JobState.DONE, Job.family_hash.in_(plan.hashes.values()), Job.stop <= plan.samples)
 
 
-def _reuse(session: Session, evaluation: Evaluation, plan: Plan) -> None:
-    """Copy the shards of the owner's furthest run of this model.
+def _queue(session: Session, evaluation: Evaluation, plan: Plan) -> None:
+    """Queue what the plan needs that neither this evaluation nor an earlier one of the model has measured."""
+    assert evaluation.inspection is not None
+    evaluation.plan, evaluation.protocol_hash, evaluation.status = plan, plan.protocol_hash, Status.RUNNING
+    own = Job.evaluation_id == evaluation.id
+    session.execute(delete(Job).where(own, Job.state != JobState.DONE))
+    begun = set(session.scalars(select(Job.family_hash).where(own, measured_for(plan))))
+    for family_hash in plan.hashes.values():
+        if family_hash not in begun:
+            _reuse(session, evaluation, and_(measured_for(plan), Job.family_hash == family_hash))
+    covered = [job.shard for job in session.scalars(select(Job).where(own, measured_for(plan)))]
+    session.add_all(
+        Job(evaluation_id=evaluation.id, family_hash=plan.hashes[shard.family], **asdict(shard))
+        for shard in split(plan, evaluation.inspection.seconds_per_pass, done=covered)
+    )
+    session.execute(delete(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
+    _count(session, evaluation, measurements(session, evaluation))
+
+
+def _reuse(session: Session, evaluation: Evaluation, wanted: ColumnElement[bool]) -> None:
+    """Copy one family's shards from the owner's furthest run of this model.
 
     Other owners' runs are left alone: finishing at once would reveal what they had uploaded.
     """
     same_model = and_(Evaluation.owner_id == evaluation.owner_id, Evaluation.model_hash == evaluation.model_hash)
-    furthest = (
-        select(Job.evaluation_id)
-        .join(Evaluation)
-        .where(same_model, measured_for(plan))
-        .group_by(Job.evaluation_id)
-        .order_by(func.sum(Job.stop - Job.start).desc())
-        .limit(1)
-    )
-    if not (source_id := session.scalar(furthest)):
-        return
-    copied = ("family", "family_hash", "start", "stop", "state", "outcomes", "seconds", "device")
-    for job in session.scalars(select(Job).where(Job.evaluation_id == source_id, measured_for(plan))).all():
-        session.add(Job(evaluation_id=evaluation.id, **{name: getattr(job, name) for name in copied}))
-    seen = select(ExhibitRow).where(
-        ExhibitRow.evaluation_id == source_id, ExhibitRow.family_hash.in_(plan.hashes.values())
-    )
-    _keep_exhibits(
-        session, evaluation, map(Exhibit.model_validate, session.scalars(seen.order_by(ExhibitRow.id)).all())
-    )
+    runs = select(Job.evaluation_id, Job.family_hash).join(Evaluation).where(same_model, wanted)
+    furthest = runs.group_by(Job.evaluation_id, Job.family_hash).order_by(func.sum(Job.stop - Job.start).desc())
+    if source := session.execute(furthest.limit(1)).first():
+        copied = ("family", "family_hash", "start", "stop", "state", "outcomes", "seconds", "device")
+        for job in session.scalars(select(Job).where(Job.evaluation_id == source.evaluation_id, wanted)).all():
+            session.add(Job(evaluation_id=evaluation.id, **{name: getattr(job, name) for name in copied}))
+        seen = session.scalars(select(ExhibitRow).filter_by(**source._asdict()).order_by(ExhibitRow.id)).all()
+        _keep_exhibits(session, evaluation, map(Exhibit.model_validate, seen))
 
 
 def _keep_exhibits(session: Session, evaluation: Evaluation, seen: Iterable[Exhibit]) -> None:
-    assert evaluation.plan is not None
     cells = select(ExhibitRow.family_hash, ExhibitRow.condition, ExhibitRow.severity)
     kept = Counter(map(tuple, session.execute(cells.where(ExhibitRow.evaluation_id == evaluation.id))))
     for exhibit in seen:
-        family_hash = evaluation.plan.hashes[exhibit.family]
+        family_hash = plan_of(evaluation).hashes[exhibit.family]
         kept[cell := (family_hash, exhibit.condition, exhibit.severity)] += 1
         if kept[cell] <= PER_ATTACK_CELL:
             session.add(ExhibitRow(evaluation_id=evaluation.id, family_hash=family_hash, **exhibit.model_dump()))
 
 
 def _count(session: Session, evaluation: Evaluation, new: Measurements) -> None:
-    """Add new outcomes to the per-severity rows, and rank the evaluation if they were its last."""
+    """Add new outcomes to the per-severity rows, and go on if they were the last."""
     rows = session.scalars(select(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
     stored = {(row.family, row.condition, row.severity, row.seed): row for row in rows}
     for counted in new.rows():
@@ -178,17 +188,29 @@ def _count(session: Session, evaluation: Evaluation, new: Measurements) -> None:
             session.add(ResultRow(evaluation_id=evaluation.id, **counted.model_dump()))
     pending = and_(Job.evaluation_id == evaluation.id, Job.state.in_([JobState.WAITING, JobState.LEASED]))
     if not session.scalar(select(exists().where(pending))):
-        _rank(evaluation, measurements(session, evaluation))
+        _advance(session, evaluation)
+
+
+def _advance(session: Session, evaluation: Evaluation) -> None:
+    """With every shard in, start the audit if one is due, or finish. A required audit holds the rank back."""
+    measured = measurements(session, evaluation)
+    plan = next_plan(measured, evaluation.audit_requested)
+    if plan == measured.plan or plan.audit != "required":
+        _rank(evaluation, measured)
+    if plan == measured.plan:
         _end(session, evaluation, Status.DONE)
+    else:
+        _queue(session, evaluation, plan)
 
 
 def _rank(evaluation: Evaluation, complete: Measurements | None) -> None:
     """Fill the columns that the board reads, or empty them."""
     summary = complete.summary() if complete else Summary()
     scores = {OVERALL: summary.overall, **summary.families}
-    for name in (OVERALL, *FAMILIES):
+    for name in RANKED_SCORES:
         setattr(evaluation, name, score.accuracy if (score := scores.get(name)) else None)
-    evaluation.summary = summary if complete else None
+    evaluation.summary, evaluation.ranked_at = (summary, evaluation.ranked_at or now()) if complete else (None, None)
+    evaluation.audited = complete.plan.audit if complete else None
     evaluation.sample_scores = complete.by_sample[OVERALL].astype("<f4").tobytes() if complete else None
 
 

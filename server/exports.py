@@ -8,14 +8,15 @@ from html import escape
 
 import numpy as np
 
-from lcabench.benchmark.data.tracks import Track, get_track
+from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.exhibits import Exhibit, exhibits_at
-from lcabench.benchmark.measurements import OVERALL, UNMEASURED, Measurements
-from lcabench.benchmark.protocol import FAMILIES, score_title
+from lcabench.benchmark.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.protocol import score_title
 from lcabench.benchmark.results import Row
 from lcabench.benchmark.shards import STANDING
 from lcabench.benchmark.statistics import Estimate
-from lcabench.server.leaderboard import Entry, Leaderboard
+from lcabench.server.leaderboard import Leaderboard
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 LATEX_WORDS = {
@@ -30,22 +31,27 @@ BADGE_LETTER_WIDTH = 6.5
 
 
 def board_csv(board: Leaderboard) -> str:
-    names = _score_names(board)
+    names = board.score_names
     facts = ("rank", "id", "name", "owner", "architecture", "extra_data", "paper_url", "code_url")
-    header = [*facts, *(f"{name}{part}" for name in names for part in ("", "_low", "_high")), "cifar10c_source"]
+    header = [
+        *facts,
+        *(f"{name}{part}" for name in names for part in ("", "_low", "_high")),
+        "audit_cause",
+        "cifar10c_source",
+    ]
     rows = []
     for entry in board.entries:
-        scores = [_score(entry, name) for name in names]
+        scores = [entry.score(name) for name in names]
         figures = [getattr(score, part, None) for score in scores for part in ("accuracy", "low", "high")]
-        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, board.plan.cifar10c])
+        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, entry.audit, board.plan.cifar10c])
     return _csv(header, rows)
 
 
 def board_latex(board: Leaderboard) -> str:
-    names = _score_names(board)
+    names = board.score_names
     titles = [score_title(name, board.plan.cifar10c) for name in names]
     rows = [
-        [str(entry.rank), _latex(entry.name), *(_latex_score(_score(entry, name)) for name in names)]
+        [str(entry.rank), _latex(entry.name), *(_latex_score(entry.score(name)) for name in names)]
         for entry in board.entries
     ]
     return "\n".join(
@@ -75,7 +81,7 @@ def outcomes_csv(measurements: Measurements) -> str:
     rows = (
         (*cell, seed, samples[line][position], labels[line][position], int(stood), "" if stood else outcome)
         for family, table in measurements.outcomes.items()
-        for cell, columns in zip(FAMILIES[family].cells, np.moveaxis(table, 2, 0).tolist(), strict=True)
+        for cell, columns in zip(plan.family(family).cells, np.moveaxis(table, 2, 0).tolist(), strict=True)
         for line, seed in enumerate(plan.seeds)
         for position, outcome in enumerate(columns[line])
         if outcome != UNMEASURED
@@ -84,16 +90,16 @@ def outcomes_csv(measurements: Measurements) -> str:
     return _csv(["family", "condition", "severity", "value", "seed", "sample", "label", "correct", "effort"], rows)
 
 
-def adversarial_npz(track: Track, exhibits: Sequence[Exhibit]) -> bytes:
+def adversarial_npz(plan: Plan, exhibits: Sequence[Exhibit]) -> bytes:
     """For each radius, a few images within it that the model misclassifies."""
     listed = [
         (cell, exhibit)
-        for family in FAMILIES.values()
+        for family in plan.families
         if family.attack
         for cell in family.cells
         for exhibit in exhibits_at(cell, exhibits)
     ]
-    file = io.BytesIO()
+    file, track = io.BytesIO(), get_track(plan.track)
     np.savez_compressed(
         file,
         pixels=np.array([exhibit.pixels(track.shape) for _, exhibit in listed], np.float32).reshape(-1, *track.shape),
@@ -119,14 +125,6 @@ def badge(label: str, value: str, ranked: bool) -> str:
         '<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">'
         f'<text x="{left / 2}" y="14">{label}</text><text x="{left + right / 2}" y="14">{value}</text></g></svg>'
     )
-
-
-def _score_names(board: Leaderboard) -> list[str]:
-    return [OVERALL, *(family.name for family in board.plan.families)]
-
-
-def _score(entry: Entry, name: str) -> Estimate | None:
-    return entry.overall if name == OVERALL else entry.families.get(name)
 
 
 def _csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

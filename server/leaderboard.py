@@ -12,14 +12,15 @@ from sqlalchemy import ColumnElement, and_, func, or_, select
 from sqlalchemy.orm import Session, defer, joinedload
 
 from lcabench.benchmark.data.tracks import TRACKS, get_track
-from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import DEFAULT_PROFILE, PROFILES
+from lcabench.benchmark.measurements import OVERALL
+from lcabench.benchmark.plan import Audit, Plan
+from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, PROFILES
 from lcabench.benchmark.statistics import Estimate, paired
 from lcabench.server.details import Name
 from lcabench.server.fields import Page, ProfileName, TrackName
-from lcabench.server.tables import Evaluation, User
+from lcabench.server.tables import RANKED_SCORES, Evaluation, User
 
-Column = Literal["overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "name", "finished_at"]
+Column = Literal["overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "audit", "name", "ranked_at"]
 
 
 class Selection(BaseModel):
@@ -47,12 +48,16 @@ class Entry(BaseModel):
     owner: str
     architecture: str
     extra_data: bool
+    audit: Audit | None = Field(description="Required, when a check fired; the `pgd` score is then the audited one.")
     paper_url: str
     code_url: str
     style: int = Field(description="Picks its colour and marker in plots.")
     overall: Estimate
     families: dict[str, Estimate]
-    finished_at: datetime
+    ranked_at: datetime
+
+    def score(self, name: str) -> Estimate | None:
+        return self.overall if name == OVERALL else self.families.get(name)
 
 
 class Leaderboard(BaseModel):
@@ -61,6 +66,10 @@ class Leaderboard(BaseModel):
     plan: Plan
     total: int = Field(description="Selected entries on all pages.")
     entries: list[Entry]
+
+    @property
+    def score_names(self) -> list[str]:
+        return [name for name in RANKED_SCORES if name in (OVERALL, AUDIT.name, *self.plan.hashes)]
 
 
 def leaderboard(session: Session, selection: Selection, limit: int | None = None, offset: int = 0) -> Leaderboard:
@@ -117,7 +126,7 @@ def _filters(selection: Selection) -> list[ColumnElement[bool]]:
 
 def _order(selection: Selection) -> list[ColumnElement[Any]]:
     column = func.lower(Evaluation.name) if selection.sort == "name" else getattr(Evaluation, selection.sort)
-    keys = [column, Evaluation.finished_at, Evaluation.id]
+    keys = [column, Evaluation.ranked_at, Evaluation.id]
     first, *rest = (key.desc() if selection.order == "desc" else key.asc() for key in keys)
     return [first if selection.sort == "overall" else first.nulls_last(), *rest]
 
@@ -140,11 +149,12 @@ def _ties(plan: Plan, listed: list[Evaluation], ranks: dict[str, int]) -> dict[s
 
 def _entry(row: Evaluation, rank: int, tied_with: int | None) -> Entry:
     assert row.summary is not None
-    as_stored = ("id", "name", "architecture", "extra_data", "paper_url", "code_url", "style", "finished_at")
+    as_stored = ("id", "name", "architecture", "extra_data", "paper_url", "code_url", "style", "ranked_at")
     return Entry(
         rank=rank,
         tied_with=tied_with,
         owner=row.owner.name,
+        audit=row.audited,
         overall=row.summary.overall,
         families=row.summary.families,
         **{name: getattr(row, name) for name in as_stored},

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
+from lcabench.benchmark.audit.findings import findings
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES
@@ -45,6 +46,7 @@ class Submission(Result):
 def report(session: Session, evaluation: Evaluation) -> Submission:
     found, plan = evaluation.inspection, evaluation.plan
     measurements = evaluations.measurements(session, evaluation) if plan else None
+    flagged = findings(measurements) if measurements else []
     devices = select(Job.device).where(Job.evaluation_id == evaluation.id).distinct()
     return Submission(
         id=evaluation.id,
@@ -57,7 +59,8 @@ def report(session: Session, evaluation: Evaluation) -> Submission:
         results=measurements.rows() if measurements else [],
         scores=measurements.scores() if measurements else Scores(),
         outcomes=measurements.packed() if measurements else {},
-        warnings=warnings_of(found.card, plan, found.randomised) if found else [],
+        findings=flagged,
+        warnings=warnings_of(found.card, plan, found.randomised, flagged) if found else [],
         devices=sorted(filter(None, session.scalars(devices))),
         software=found.software if found else {},
         owner=evaluation.owner.name,

@@ -13,6 +13,7 @@ from lcabench.benchmark.results import Inspection, Status, Summary
 from lcabench.benchmark.shards import Shard
 
 INSPECTION = "inspection"  # in place of a family, for the job that reads the upload
+RANKED_SCORES = ("overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "audit")  # each has a column
 
 
 def now() -> datetime:
@@ -92,8 +93,8 @@ class Evaluation(Base):
         # Holds all that a board sorts or filters by, so that a large one reads no wide row that it does not show.
         Index(
             "ix_evaluations_board",
-            *("track", "profile", "protocol_hash", "public", "overall", "finished_at", "id"),
-            *("clean", "corruption", "cifar10c", "pgd", "bandits", "extra_data", "name", "architecture", "owner_id"),
+            *("track", "profile", "protocol_hash", "public", "overall", "ranked_at", "id"),
+            *(*RANKED_SCORES[1:], "extra_data", "name", "architecture", "owner_id"),
         ),
         Index(None, "status", "served_at"),
         Index(None, "owner_id", "model_hash"),
@@ -112,6 +113,7 @@ class Evaluation(Base):
     paper_url: Mapped[str]
     code_url: Mapped[str]
     notes: Mapped[str]
+    audit_requested: Mapped[bool] = mapped_column(default=False)
     preview: Mapped[bool]  # inspected for the upload form, and never run or listed
     style: Mapped[int] = mapped_column(index=True)  # picks its colour and marker in every plot
     request_hash: Mapped[str | None] = mapped_column(unique=True)  # a repeated request finds this row
@@ -142,6 +144,9 @@ class Evaluation(Base):
     cifar10c: Mapped[float | None]
     pgd: Mapped[float | None]
     bandits: Mapped[float | None]
+    audit: Mapped[float | None]
+    audited: Mapped[str | None]  # why: requested or required
+    ranked_at: Mapped[datetime | None]
     summary: Mapped[Summary | None] = mapped_column(Document(Summary))
     sample_scores: Mapped[bytes | None]  # each sample's overall score as float32, for finding ties
 

@@ -9,6 +9,20 @@ settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
 
+pytest_plugins = ["tests.backends", "tests.serving"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any test that skips for want of anything but a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and "needs a CUDA GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]}, which --no-skips forbids"
+    return report
+
 
 @pytest.fixture(scope="session", autouse=True)
 def session_home(tmp_path_factory):
@@ -42,3 +56,26 @@ def cifar10(shared, session_home):
 
     datasets.add(CIFAR10, shared / "data" / "cifar10")
     return datasets.load(CIFAR10)
+
+
+@pytest.fixture(scope="session")
+def digits(session_home):
+    from lcabench.benchmark.data import datasets
+    from lcabench.benchmark.data.tracks import DIGITS
+
+    return datasets.load(DIGITS)
+
+
+@pytest.fixture(scope="session")
+def digits_resnet(digits):
+    from lcabench import load_model
+    from lcabench.benchmark.examples import EXAMPLES
+
+    return load_model(EXAMPLES["digits-resnet"].path)
+
+
+@pytest.fixture(scope="session")
+def resnet20(shared, cifar10):
+    from lcabench import load_model
+
+    return load_model(shared / "checkpoints" / "akamaster_resnet20.th")

@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 
 from lcabench.benchmark.measurements import UNMEASURED, Measurements
-from lcabench.benchmark.protocol import BANDITS, BANDITS_SETTINGS, CIFAR10C, CORRUPTION, Condition, Family, score_title
+from lcabench.benchmark.protocol import (
+    AUDIT,
+    BANDITS,
+    BANDITS_SETTINGS,
+    CIFAR10C,
+    CORRUPTION,
+    FAMILIES,
+    REQUIRED_AUDIT,
+    Condition,
+    Family,
+    score_title,
+)
 from lcabench.benchmark.results import Scores
 from lcabench.benchmark.shards import STANDING
 from lcabench.benchmark.statistics import Estimate
@@ -47,8 +58,12 @@ def sections(models: Sequence[Series]) -> list[Section]:
     """Every figure for these models, which share a track."""
     plan = models[0].measurements.plan
     found = [
-        Section(score_title(family.name, plan.cifar10c), [curve(models, family, each) for each in family.conditions])
-        for family in plan.families
+        Section(
+            score_title(family.name, plan.cifar10c) + (", at RobustBench's radii" if family == AUDIT else ""),
+            [curve(having, family, condition) for condition in family.conditions],
+        )
+        for family in (*FAMILIES.values(), REQUIRED_AUDIT)
+        if (having := [model for model in models if family in model.measurements.plan.families])
     ]
     radii = range(len(BANDITS.cells))
     found.append(Section("Bandits, by queries", [against_queries(models, radius) for radius in radii]))
@@ -75,7 +90,7 @@ def curve(models: Sequence[Series], family: Family, condition: Condition) -> Fig
     unit = condition.parameter.capitalize() + (f" (/{condition.denominator})" if condition.denominator > 1 else "")
     axis = {"title": {"text": unit}, "tickvals": list(range(len(labels))), "ticktext": labels}
     layout = {"xaxis": axis, "yaxis": ACCURACY_AXIS}
-    return Figure(f"{family.name}-{condition.name}", condition.title, bands + lines, layout)
+    return Figure(f"{family.name}-{condition.name}-{len(condition.levels)}", condition.title, bands + lines, layout)
 
 
 def against_queries(models: Sequence[Series], radius: int) -> Figure:

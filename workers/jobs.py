@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import Track, get_track
 from lcabench.benchmark.home import cache_folder
-from lcabench.benchmark.protocol import CIFAR10C
+from lcabench.benchmark.protocol import AUDIT, CIFAR10C
 from lcabench.benchmark.shards import Measured
 from lcabench.server import evaluations, leases
 from lcabench.server.leases import Lease
@@ -80,13 +80,16 @@ class Jobs:
         leases.wake_idle_workers(self._service)
 
     def _run(self, lease: Lease, watch: Watch) -> None:
-        plan, shard = lease.evaluation.plan, lease.job.shard
-        assert plan is not None
+        plan, shard = evaluations.plan_of(lease.evaluation), lease.job.shard
         runner = self._runner(lease.evaluation, watch)
         started = time.monotonic()
         if shard.family == CIFAR10C.name:  # the runner may read the regenerated images, but not write them
             cifar10c.load(datasets.load(get_track(plan.track)), plan.indices[:, shard.positions].ravel())
-        reply = runner.ask(Run(plan=plan, shard=shard), watch)
+        request = Run(plan=plan, shard=shard)
+        if shard.family == AUDIT.name:
+            with self._service.sessions() as session:
+                request.still_open = evaluations.measurements(session, lease.evaluation).open_to_audit(shard).tolist()
+        reply = runner.ask(request, watch)
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state, job.seconds, job.device = JobState.DONE, time.monotonic() - started, reply.device
             evaluations.record_shard(session, evaluation, job, Measured.unpack(shard, reply.measured), reply.exhibits)

@@ -43,6 +43,7 @@ class Run(BaseModel):
     verb: Literal["run"] = "run"
     plan: Plan
     shard: Shard
+    still_open: list[list[list[bool]]] | None = None
 
 
 Request = Convert | Inspect | Load | Run

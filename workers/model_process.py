@@ -5,9 +5,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from lcabench.benchmark import lca
+from lcabench.benchmark import kernels, lca
 from lcabench.benchmark.checkpoints import loading
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.files import data_folder
@@ -42,8 +43,7 @@ class ModelProcess:
                 case Inspect() | Load():
                     return self._load(request)
                 case Run():
-                    measured, exhibits = run_shard(self.subject, self.dataset, request.plan, request.shard)
-                    return Reply(measured=measured.pack(), exhibits=exhibits, device=self.subject.device_name)
+                    return self._run(request)
         except MissingDataError as error:
             return Reply(failure=str(error))
         except InputError as error:
@@ -77,6 +77,11 @@ class ModelProcess:
         )
         return Reply(inspection=inspection)
 
+    def _run(self, request: Run) -> Reply:
+        still_open = None if request.still_open is None else np.array(request.still_open)
+        measured, exhibits = run_shard(self.subject, self.dataset, request.plan, request.shard, still_open)
+        return Reply(measured=measured.pack(), exhibits=exhibits, device=self.subject.device_name)
+
     def _start_device(self) -> torch.device:
         """Do now what confinement would prevent: compiling kernels, and starting CUDA."""
         try:
@@ -84,6 +89,7 @@ class ModelProcess:
         except InputError as error:  # the worker's fault, not the submission's
             raise RuntimeError(str(error)) from None
         lca.prepare()
+        kernels.prepare()
         if device.type == "cuda":
             torch.cuda.set_device(device)
             ones = torch.ones(1, 1, 2, 2, device=device, requires_grad=True)

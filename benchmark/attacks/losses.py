@@ -13,3 +13,14 @@ def log_odds_of_error(logits: Tensor, labels: Tensor) -> Tensor:
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits, labels, reduction="none")
+
+
+def logit_ratio(logits: Tensor, labels: Tensor) -> Tensor:
+    """AutoAttack's DLR loss, which scaling the logits does not change. A second column of labels holds targets."""
+    top = logits.topk(min(4, logits.shape[1]), dim=1).values
+    if labels.ndim == 2:
+        true, rival = logits.gather(1, labels).unbind(dim=1)
+        return (rival - true) / (top[:, 0] - top[:, -2:].mean(dim=1) + 1e-12)
+    true = logits.gather(1, labels[:, None]).squeeze(1)
+    rival = logits.scatter(1, labels[:, None], -torch.inf).amax(dim=1)
+    return (rival - true) / (top[:, 0] - top[:, :3][:, -1] + 1e-12)

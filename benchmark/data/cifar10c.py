@@ -17,7 +17,7 @@ from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, find, is_arch
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.draws import draw_key, generator
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.home import home
+from lcabench.benchmark.home import cache_folder
 
 CORRUPTIONS = (
     "gaussian_noise",
@@ -32,12 +32,14 @@ CORRUPTIONS = (
     "contrast",
     "saturate",
 )
+OTHERS = ("brightness", "elastic_transform", "frost", "glass_blur", "jpeg_compression", "pixelate", "snow", "spatter")
 SEVERITIES = 5
 VARIANTS_SHAPE = (len(CORRUPTIONS), SEVERITIES, *CIFAR10.shape)
 GENERATOR_VERSION = 2  # raise it with any change to the regenerated pixels
 
 TEST_SIZE = CIFAR10.test_size
-FILE_NAMES = [f"{name}.npy" for name in ("labels", *CORRUPTIONS)]
+NEEDED_FILES = [f"{name}.npy" for name in ("labels", *CORRUPTIONS)]
+FILE_NAMES = [*NEEDED_FILES, *(f"{name}.npy" for name in OTHERS)]
 LABELS_SHA256 = "6a8165895f9893dda34865cd20c859ff671a41ab83c436c07d26826f33e22c5d"  # the test labels, five times
 RELEASE = "CIFAR-10-C.tar from https://zenodo.org/record/2535967"
 
@@ -50,11 +52,19 @@ def digest() -> str:
     return _official_digest() or hashlib.sha256(f"{datasets.digest(CIFAR10)}/{GENERATOR_VERSION}".encode()).hexdigest()
 
 
-def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDArray[np.uint8]:
+def others_digest() -> str | None:
+    """Identifies the eight corruptions that the paper leaves out, if their official files are installed."""
+    record = _official_folder() / (_official_digest() or "") / "others"
+    return record.read_text() if record.is_file() else None
+
+
+def load(
+    dataset: Dataset, indices: Sequence[int] | NDArray[np.integer], names: Sequence[str] = CORRUPTIONS
+) -> NDArray[np.uint8]:
     """Every variant of the chosen test images, as (image, corruption, severity, 3, 32, 32)."""
-    variants = np.empty((len(indices), *VARIANTS_SHAPE), np.uint8)
+    variants = np.empty((len(indices), len(names), *VARIANTS_SHAPE[1:]), np.uint8)
     if official := _official_digest():
-        for column, name in enumerate(CORRUPTIONS):
+        for column, name in enumerate(names):
             path = _official_folder() / official / f"{name}.npy"
             try:
                 images = np.lib.format.open_memmap(path, mode="r").reshape(SEVERITIES, TEST_SIZE, 32, 32, 3)
@@ -62,7 +72,7 @@ def load(dataset: Dataset, indices: Sequence[int] | NDArray[np.integer]) -> NDAr
                 raise MissingDataError(f"{path} is missing or damaged. Add CIFAR-10-C again.") from error
             variants[:, column] = images[:, np.asarray(indices, np.intp)].transpose(1, 0, 4, 2, 3)
         return variants
-    cache = home() / "cache" / "cifar10c" / digest()
+    cache = cache_folder() / "cifar10c" / digest()
     for row, index in zip(variants, map(int, indices), strict=True):
         path = cache / f"{index}.bin"
         if not path.is_file() or path.stat().st_size != row.nbytes:
@@ -91,13 +101,17 @@ def add(path: Path) -> None:
                 array = _read_array(name, file)
                 digests[name] = hashlib.sha256(array.data).hexdigest()
                 np.save(Path(staging, name), array)
-        if missing := [name for name in FILE_NAMES if name not in digests]:
+        if missing := [name for name in NEEDED_FILES if name not in digests]:
             raise InputError(f"{path} lacks {', '.join(missing)}. Give {RELEASE}, packed or unpacked.")
 
-        previous = _official_digest()
-        current = hashlib.sha256("".join(digests[f"{name}.npy"] for name in CORRUPTIONS).encode()).hexdigest()
+        def joined(names: Sequence[str]) -> str:
+            return hashlib.sha256("".join(digests[f"{name}.npy"] for name in names).encode()).hexdigest()
+
+        if len(digests) == len(FILE_NAMES):
+            Path(staging, "others").write_text(joined(OTHERS))
+        previous, current = _official_digest(), joined(CORRUPTIONS)
         (root / current).mkdir(exist_ok=True)
-        for staged in list(Path(staging).iterdir()):
+        for staged in sorted(Path(staging).iterdir(), key=lambda file: file.name == "others"):
             with replacing(root / current / staged.name) as draft:
                 staged.rename(draft)
         with replacing(root / "current") as draft:

@@ -38,6 +38,7 @@ def evaluate(
     samples: Annotated[int | None, typer.Option(help="Samples for each seed, in place of a profile.")] = None,
     seeds: Annotated[str, typer.Option(help="Seeds, with commas between them.")] = "0,1,2",
     only: Annotated[str | None, typer.Option(metavar="FAMILY,...", help="Run only these families.")] = None,
+    audit: Annotated[bool, typer.Option("--audit", help="Add the audit at RobustBench's radii.")] = False,
     paper_exact: Annotated[
         bool, typer.Option("--paper-exact", help="Use the paper's own, weaker attack rules.")
     ] = False,
@@ -68,6 +69,7 @@ def evaluate(
         samples=samples,
         seeds=numbers,
         only=families,
+        audit=audit,
         paper_exact=paper_exact,
         name=file.name,
         device=device,

@@ -39,7 +39,7 @@ def outcomes(evaluation: Visible, session: Database) -> Response:
 @router.get("/adversarial.npz", responses=gives(BINARY))
 def adversarial_examples(evaluation: Visible, session: Database) -> Response:
     """For each attack and radius, a few images that the model misclassifies, as NumPy arrays."""
-    arrays = exports.adversarial_npz(get_track(evaluation.track), evaluations.exhibits(session, evaluation))
+    arrays = exports.adversarial_npz(evaluations.plan_of(evaluation), evaluations.exhibits(session, evaluation))
     return attachment(arrays, BINARY, f"{evaluation.id}-adversarial.npz")
 
 

@@ -69,6 +69,15 @@ def cancel(evaluation: Owned, session: Database) -> Submission:
     return report(session, evaluation)
 
 
+@router.post("/{id}/audit")
+def audit(evaluation: Owned, session: Database, service: TheService) -> Submission:
+    """Add the audit at RobustBench's radii. It fills a column of its own, and never lowers a rank."""
+    evaluations.request_audit(session, evaluation)
+    session.commit()
+    service.broker.wake()
+    return report(session, evaluation)
+
+
 @router.post("/{id}/retry")
 def retry(evaluation: Owned, session: Database, service: TheService) -> Submission:
     """Go on with a cancelled or failed evaluation from where it stopped."""

@@ -1,0 +1,142 @@
+"""The audit's attacks: APGD and Square from AutoAttack (Croce and Hein, 2020), on our batches and draws."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from pyautoattack.autopgd_base import APGDAttack
+from pyautoattack.square import SquareAttack
+from torch import Tensor
+
+from lcabench.benchmark.attacks.losses import log_odds_of_error, logit_ratio
+from lcabench.benchmark.attacks.norms import NORMS
+from lcabench.benchmark.attacks.pgd import pgd
+from lcabench.benchmark.attacks.proposal import Proposal
+from lcabench.benchmark.audit.unmasking import Unmasked
+from lcabench.benchmark.draws import draw_key, generator
+from lcabench.benchmark.protocol import AUDIT_SETTINGS, Cell
+from lcabench.benchmark.subject import Batch, Loss, Subject, is_correct
+
+Attack = Callable[[Subject, Batch, Cell], Tensor]
+
+LIBRARY_NORMS = {"linf": "Linf", "l2": "L2"}
+EFFORT_OF_PGD, EFFORT_OF_APGD, EFFORT_OF_TARGETED_APGD, EFFORT_OF_SQUARE = 1, 2, 3, 4
+
+
+def audit(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
+    """The best image that any of the attacks finds. Its effort is the number of the attack that found it."""
+    subject = subject.wrapped(Unmasked)
+    return (_strongest if subject.randomised else _first_to_win)(subject, batch, cell)
+
+
+def _first_to_win(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
+    rivals = subject.logits(batch).scatter(1, batch.labels[:, None], -torch.inf).argsort(dim=1, descending=True)
+    aimed = [replace(batch, labels=torch.stack([batch.labels, rival], dim=1)) for rival in rivals[:, :-1].T]
+    attacks: list[tuple[Attack, Batch, int]] = [
+        (_pgd, batch, EFFORT_OF_PGD),
+        (partial(_apgd, loss=log_odds_of_error), batch, EFFORT_OF_APGD),
+        *(
+            (partial(_apgd, loss=logit_ratio, run=run), targeted, EFFORT_OF_TARGETED_APGD)
+            for run, targeted in enumerate(aimed[: AUDIT_SETTINGS.targets], start=1)
+        ),
+        (_square, batch, EFFORT_OF_SQUARE),
+    ]
+    proposal = Proposal(batch.pixels.clone(), torch.zeros_like(batch.labels))
+    rows = torch.arange(len(batch), device=batch.labels.device)
+    for attack, samples, effort in attacks:
+        if len(rows):
+            proposal.pixels[rows], proposal.effort[rows] = attack(subject, samples[rows], cell), effort
+            rows = rows[subject.correct(batch.at(proposal.pixels)[rows])]
+    return proposal
+
+
+def _strongest(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
+    """A randomised model gets one verdict, so the attacks compete on their mean loss and not on lucky passes."""
+    apgd = partial(_apgd, subject, batch, cell)
+    images = torch.stack([_pgd(subject, batch, cell), apgd(loss=log_odds_of_error), apgd(loss=logit_ratio, run=1)])
+    mean_logits = (subject.gradient(batch.at(each, draw=1), log_odds_of_error)[0] for each in images)
+    best = torch.stack([log_odds_of_error(logits, batch.labels) for logits in mean_logits]).argmax(dim=0)
+    return Proposal(images[best, torch.arange(len(batch))], (EFFORT_OF_PGD + best).clamp_max(EFFORT_OF_APGD))
+
+
+def _pgd(subject: Subject, batch: Batch, cell: Cell) -> Tensor:
+    norm = NORMS[cell.condition]
+    return pgd(subject, batch, norm, cell.value, log_odds_of_error, stop_early=not subject.randomised).pixels
+
+
+def _apgd(subject: Subject, batch: Batch, cell: Cell, loss: Loss, run: int = 0) -> Tensor:
+    oracle = _Oracle(subject, batch, loss)
+    attack = APGDAttack(
+        oracle,
+        n_iter=AUDIT_SETTINGS.apgd_steps,
+        norm=LIBRARY_NORMS[cell.condition],
+        eps=cell.value,
+        eot_iter=AUDIT_SETTINGS.gradient_rounds if subject.randomised else 1,
+        is_tf_model=True,  # its name for a model that brings its own loss and gradient
+    )
+    attack.init_hyperparam(batch.pixels)
+    norm = NORMS[cell.condition]
+    noise = torch.from_numpy(np.stack(list(_start_noise(batch, cell, run)))).to(batch.pixels)
+    start = batch.pixels + cell.value * noise / norm.length(noise)
+    with subject.seeded(0):  # it draws a start of its own, and then takes ours
+        highest_loss, *_ = attack.attack_single_run(batch.pixels, oracle.labels, x_init=start)
+    found = torch.where(oracle.standing.view(-1, *[1] * (start.ndim - 1)), highest_loss, oracle.winners)
+    return norm.project(found.detach(), batch.pixels, cell.value)
+
+
+def _start_noise(batch: Batch, cell: Cell, run: int) -> Iterator[np.ndarray]:
+    for key in batch.keys.tolist():
+        random, shape = generator(draw_key(key, "apgd", run)), batch.pixels.shape[1:]
+        yield random.uniform(-1, 1, shape) if cell.condition == "linf" else random.standard_normal(shape)
+
+
+class _Oracle:
+    """Answers APGD's calls, and spends nothing more on a sample once it has fallen."""
+
+    def __init__(self, subject: Subject, batch: Batch, loss: Loss) -> None:
+        self._subject, self._batch, self._loss, self._calls = subject, batch, loss, 0
+        self.labels = batch.labels.view(len(batch), -1)[:, 0]
+        self.standing = torch.ones_like(self.labels, dtype=torch.bool)
+        self.winners = batch.pixels.clone()
+        self._logits: Tensor | None = None
+
+    def get_logits_loss_grad_xent(self, pixels: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        self._calls += 1
+        pixels, rows = pixels.detach(), self.standing.nonzero().squeeze(1)
+        gradient = torch.zeros_like(pixels)
+        if batch := self._batch.at(pixels, draw=self._calls)[rows]:
+            logits, gradient[rows] = self._subject.gradient(batch, self._loss)
+            self._logits = logits if self._logits is None else self._logits.index_put((rows,), logits)
+            if not self._subject.randomised:
+                self.standing[rows], self.winners[rows] = is_correct(logits, self.labels[rows]), batch.pixels
+        assert self._logits is not None
+        return self._logits, self._loss(self._logits, self._batch.labels), gradient
+
+
+class _SharedSquare(SquareAttack):  # type: ignore[misc]
+    """Every sample gets the same draws, so that none depends on its batch mates."""
+
+    def random_choice(self, shape: list[int]) -> Tensor:
+        per_sample = len(shape) > self.ndims
+        signs: Tensor = super().random_choice([1, *shape[1:]] if per_sample else shape)
+        return signs.expand(shape)
+
+
+def _square(subject: Subject, batch: Batch, cell: Cell) -> Tensor:
+    def predict(pixels: Tensor) -> Tensor:
+        return subject.logits(batch[: len(pixels)].at(pixels)) if len(pixels) else clean_logits[:0]
+
+    clean_logits = subject.logits(batch[:1])
+    attack = _SharedSquare(
+        predict,
+        norm=LIBRARY_NORMS[cell.condition],
+        n_queries=AUDIT_SETTINGS.square_queries,
+        eps=cell.value,
+        resc_schedule=False,
+    )
+    attack.init_hyperparam(batch.pixels)
+    with subject.seeded(draw_key("square", cell.condition, str(cell.value))):
+        _, found = attack.attack_single_run(batch.pixels, batch.labels)
+    return NORMS[cell.condition].project(found, batch.pixels, cell.value)

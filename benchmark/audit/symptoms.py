@@ -1,0 +1,34 @@
+"""Per-sample signs of masked gradients. Together they cost a few percent of the PGD family."""
+
+import torch
+from torch import Tensor
+
+from lcabench.benchmark.attacks.losses import log_odds_of_error
+from lcabench.benchmark.attacks.norms import LINF
+from lcabench.benchmark.attacks.pgd import pgd
+from lcabench.benchmark.shards import Symptom
+from lcabench.benchmark.subject import Batch, Subject
+
+STEP = 0.1 / 255  # short enough for an honest network to be nearly linear
+LEAST_GAIN = 0.1  # of the gain that the gradient predicts
+
+
+def gradient_symptoms(subject: Subject, batch: Batch) -> Tensor:
+    _, gradient = subject.gradient(batch, log_odds_of_error, repaired=False)
+    broken = ~gradient.isfinite().flatten(1).all(dim=1)
+    flat = (gradient == 0).flatten(1).all(dim=1)
+
+    gradient = gradient.nan_to_num(0, 0, 0)
+    stepped = (batch.pixels + STEP * gradient.sign()).clamp(0, 1)
+    predicted = ((stepped - batch.pixels) * gradient).flatten(1).sum(dim=1)
+    # Both passes share their draw key, so a randomised model's noise cancels.
+    after, before = (
+        log_odds_of_error(subject.logits(batch.at(each)), batch.labels) for each in (stepped, batch.pixels)
+    )
+    useless = ~(after - before > LEAST_GAIN * predicted) & ~flat & ~broken
+    return flat * Symptom.ZERO_GRADIENT | broken * Symptom.NAN_GRADIENT | useless * Symptom.USELESS_GRADIENT
+
+
+def unbounded_symptoms(subject: Subject, batch: Batch) -> Tensor:
+    found = pgd(subject, batch, LINF, 1.0, log_odds_of_error, stop_early=not subject.randomised)
+    return torch.where(subject.correct(batch.at(found.pixels)), int(Symptom.SURVIVES_UNBOUNDED), 0)

@@ -1,0 +1,39 @@
+import numpy as np
+import torch
+
+from lcabench.benchmark.attacks.bandits import bandits
+from lcabench.benchmark.attacks.losses import log_odds_of_error
+from lcabench.benchmark.protocol import BANDITS
+from lcabench.benchmark.subject import Subject
+from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
+
+
+def test_it_nears_the_optimum_of_a_linear_model_and_never_passes_it(digits):
+    model = linear_model()
+    measured = measure(model, digits, "bandits", samples=200)
+    batch = batch_of(digits, measured.plan.indices[0])
+    correct = int((model(batch.pixels).argmax(1) == batch.labels).sum())
+    for column, cell in enumerate(BANDITS.cells):
+        optimum = linear_optimum_stands(model, batch, "linf", cell.value).numpy()
+        stands = measured.standing["bandits"][0, :, column]
+        assert stands[optimum].all()
+        assert correct - stands.sum() >= 0.6 * (correct - optimum.sum())
+
+
+def test_it_needs_no_gradient(digits):
+    model = linear_model()
+    opaque = Wrapped(model, before=torch.Tensor.detach, after=torch.Tensor.detach)
+    plain, hidden = (measure(each, digits, "bandits", samples=30) for each in (model, opaque))
+    assert np.array_equal(plain.outcomes["bandits"], hidden.outcomes["bandits"])
+    assert counts(hidden, "bandits")[-1] < counts(hidden, "bandits")[0]
+
+
+def test_it_spends_exactly_its_queries_and_stays_within_its_radius(digits):
+    seen = []
+    model = Wrapped(linear_model(), before=lambda pixels: (seen.append(len(pixels)), pixels)[1])
+    subject, batch = Subject(model, digits, CPU), batch_of(digits, range(3))
+    seen.clear()
+    radii = torch.tensor([0.01, 0.05, 0.1])
+    proposal = bandits(subject, batch, radii, log_odds_of_error, stop_early=False)
+    assert sum(seen) == 3 * 400
+    assert torch.allclose((proposal.pixels - batch.pixels).flatten(1).abs().amax(1), radii)

@@ -1,0 +1,163 @@
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from statistics import mean
+from xml.etree import ElementTree
+
+import pytest
+from sqlalchemy import event
+
+from tests.serving import API, entry, simulate, submit
+
+BOARD = "/api/v1/leaderboard"
+SMOKE = {"track": "digits", "profile": "smoke"}
+AWKWARD = ["<script>alert(1)</script>", "=1+1", "50%_a&b", "模型", "\\input{x} ~^#$", "W" * 200]
+
+
+def listed(client, field="name", **selection):
+    return [each[field] for each in client.get(BOARD, params=SMOKE | selection).json()["entries"]]
+
+
+def table(response):
+    return list(csv.DictReader(io.StringIO(response.text)))
+
+
+@pytest.fixture
+def board(service, owner, other):
+    return {
+        "strong": entry(service, owner, "strong", 0.9, extra_data="true"),
+        "Close": entry(service, other, "Close", 0.895),
+        "middle": entry(service, owner, "middle", 0.5),
+        "twin": entry(service, other, "twin", 0.5),
+        "useless": entry(service, owner, "useless", 0),
+    }
+
+
+def test_ranks_and_ties(board, stranger):
+    assert listed(stranger) == ["strong", "Close", "twin", "middle", "useless"]
+    assert listed(stranger, "rank") == [1, 2, 3, 3, 5]
+    assert listed(stranger, "tied_with") == [None, 1, None, 3, None]
+    assert (listed(stranger, "rank", offset=3), listed(stranger, "tied_with", offset=1, limit=1)) == ([3, 5], [1])
+
+
+def test_sorting_search_and_filters_keep_each_entrys_rank(service, board, owner, stranger):
+    assert listed(stranger, sort="name", order="asc") == ["Close", "middle", "strong", "twin", "useless"]
+    assert listed(stranger, "rank", search="OTHER resnet") == [2, 3]
+    assert listed(stranger, search="%") == []
+    assert listed(stranger, extra_data="yes") == ["strong"]
+    assert listed(stranger, "rank", extra_data="no", limit=1) == [2]
+
+    owner.post(f"{API}/{board['useless']}/audit")
+    simulate(service, skill=0)
+    assert [listed(stranger, sort="audit", order=order)[0] for order in ("asc", "desc")] == ["useless"] * 2
+    row = stranger.get("/", params=SMOKE | {"search": "useless"}).text
+    assert re.findall(r'class="score">([\d.]+)<', row) == ["5", *["0.0"] * 6]
+
+
+def test_every_figure_follows_from_the_per_sample_export(board, stranger):
+    submission = board["middle"]
+    by_family, by_cell = defaultdict(list), defaultdict(int)
+    for line in table(stranger.get(f"{API}/{submission}/outcomes.csv")):
+        by_family[line["family"]].append(int(line["correct"]))
+        by_cell[line["family"], line["condition"], int(line["severity"]), int(line["seed"])] += int(line["correct"])
+    expected = {family: mean(outcomes) for family, outcomes in by_family.items()}
+    expected["overall"] = mean(expected[family] for family in ("corruption", "pgd", "bandits"))
+
+    document = stranger.get(f"{API}/{submission}").json()
+    (on_board,) = stranger.get(BOARD, params=SMOKE | {"search": "middle"}).json()["entries"]
+    (in_csv,) = table(stranger.get(f"{BOARD}.csv", params=SMOKE | {"search": "middle"}))
+    page, latex = (stranger.get(path, params=SMOKE | {"search": "middle"}).text for path in ("/", f"{BOARD}.tex"))
+    for name, figure in expected.items():
+        for scores in (document["scores"], on_board):
+            assert (scores.get(name) or scores["families"][name])["accuracy"] == pytest.approx(figure)
+        assert float(in_csv[name]) == pytest.approx(figure)
+        assert f">{100 * figure:.1f}<" in page
+        assert f"${100 * figure:.1f}_" in latex
+    assert f"{expected['overall']:.1%}" in stranger.get(f"{API}/{submission}/badge.svg").text
+    for rows in (document["results"], table(stranger.get(f"{API}/{submission}/results.csv"))):
+        found = {(r["family"], r["condition"], int(r["severity"]), int(r["seed"])): int(r["correct"]) for r in rows}
+        assert found == by_cell
+
+    plots = stranger.get("/compare", params={"id": submission}).text
+    line = json.loads(re.search(r'id="pgd-linf.*?application/json">(.*?)</script>', plots, re.DOTALL)[1])["data"][-1]
+    curve = [100 * sum(by_cell["pgd", "linf", level, seed] for seed in range(3)) / 48 for level in range(1, 6)]
+    assert line["y"] == pytest.approx([100 * expected["clean"], *curve])
+
+
+def test_comparisons_are_paired_on_the_samples_that_both_saw(service, board, owner, stranger):
+    larger = entry(service, owner, "larger", 0.5, profile="quick")
+    _, same, better = stranger.get(
+        "/api/v1/compare", params={"id": [board["middle"], f"{larger},{board['strong']}"]}
+    ).json()
+    assert {each["mean"] for each in same["differences"].values()} == {0}
+    assert better["differences"]["overall"]["low"] > 0.3
+    elsewhere = entry(service, owner, "elsewhere", 0.5, track="cifar10")
+    assert "cannot be compared" in stranger.get("/compare", params={"id": [larger, elsewhere]}).text
+
+
+def test_names_stay_text(service, owner):
+    ids = [entry(service, owner, name, 0.9 - index / 10, notes=name) for index, name in enumerate(AWKWARD)]
+    assert listed(owner) == AWKWARD
+    assert [row["name"] for row in table(owner.get(f"{BOARD}.csv", params=SMOKE))] == [
+        f"'{name}" if name == "=1+1" else name for name in AWKWARD
+    ]
+    latex = owner.get(f"{BOARD}.tex", params=SMOKE).text
+    assert r"50\%\_a\&b" in latex
+    assert r"\textbackslash{}input\{x\} \textasciitilde{}\textasciicircum{}\#\$" in latex
+    for path in ("/", "/models", f"/models/{ids[0]}", f"/compare?id={','.join(ids)}"):
+        page = owner.get(path).text
+        assert "&lt;script&gt;alert(1)" in page
+        assert "<script>alert" not in page
+    assert ElementTree.fromstring(owner.get(f"{API}/{ids[0]}/badge.svg").text).tag.endswith("svg")
+
+
+def test_a_snapshot_outlives_its_entries(board, owner, stranger):
+    assert stranger.post("/api/v1/snapshots", json=SMOKE).status_code == 401
+    snapshot = owner.post("/api/v1/snapshots", json=SMOKE).json()
+    assert owner.post("/api/v1/snapshots", json=SMOKE).json() == snapshot
+    assert owner.delete(f"{API}/{board['strong']}").status_code == 204
+    assert "strong" not in listed(stranger)
+    assert stranger.get(f"/api/v1/snapshots/{snapshot['id']}").json() == snapshot
+    assert "strong" in stranger.get(f"/snapshots/{snapshot['id']}").text
+
+
+def test_a_private_entry_is_seen_and_changed_by_its_owner_alone(service, owner, other, stranger):
+    secret = entry(service, owner, "secret", 0.5, public="false")
+    files = ("", "/results.csv", "/outcomes.csv", "/adversarial.npz", "/badge.svg")
+    pages = [f"/models/{secret}", f"/compare?id={secret}", f"/api/v1/compare?id={secret}", f"/upload/preview/{secret}"]
+    for path in [*(f"{API}/{secret}{file}" for file in files), *pages]:
+        assert [client.get(path).status_code for client in (owner, other, stranger)] == [200, 404, 404]
+    assert not any("secret" in other.get(path).text for path in (API, "/models", "/?track=digits&profile=smoke"))
+    assert listed(owner) == []
+
+    assert owner.patch(f"{API}/{secret}", json={"public": True, "name": "open"}).json()["details"]["notes"] == ""
+    assert listed(stranger) == ["open"]
+    changes = [("PATCH", ""), ("DELETE", ""), *(("POST", f"/{verb}") for verb in ("cancel", "retry", "audit"))]
+    for method, path in changes:
+        statuses = [
+            client.request(method, f"{API}/{secret}{path}", json={}).status_code for client in (other, stranger)
+        ]
+        assert statuses == [403, 401]
+
+
+def test_the_board_takes_a_fixed_number_of_queries(service, owner, stranger):
+    queries = []
+    event.listen(service.engine, "before_cursor_execute", lambda *arguments: queries.append(arguments[2]))
+
+    def cost():
+        queries.clear()
+        assert stranger.get("/", params=SMOKE).status_code == stranger.get(BOARD, params=SMOKE).status_code == 200
+        return len(queries)
+
+    entry(service, owner, "first", 0.5)
+    few = cost()
+    for index in range(8):
+        entry(service, owner, f"model {index}", index / 8)
+    assert cost() == few
+
+
+def test_the_pages_say_when_no_worker_is_running(owner):
+    submission = submit(owner)
+    assert all("No worker is running" in owner.get(path).text for path in ("/", f"/models/{submission}"))

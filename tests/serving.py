@@ -1,0 +1,199 @@
+"""Ways to drive the service: in this process, or as the real `lcabench serve`."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import closing, suppress
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+from fastapi.testclient import TestClient
+
+from lcabench.app import create_app
+from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.examples import EXAMPLES
+from lcabench.benchmark.models.description import ModelCard
+from lcabench.benchmark.plan import current_hashes
+from lcabench.benchmark.results import Inspection
+from lcabench.benchmark.shards import STANDING, Measured
+from lcabench.benchmark.training.recipes import RECIPES
+from lcabench.server import accounts, evaluations, leases
+from lcabench.server.tables import INSPECTION, JobState, TokenKind
+from lcabench.workers.jobs import Jobs
+from lcabench.workers.processes import Nursery
+from lcabench.workers.worker import Worker
+from tests.backends import eventually
+
+API = "/api/v1/submissions"
+RESNET = EXAMPLES["digits-resnet"].path
+LCABENCH = [sys.executable, "-P", "-m", "lcabench.cli"]
+
+
+def client_for(service, name=None):
+    client = TestClient(create_app(service))
+    if name:
+        with service.sessions.begin() as session:
+            user = accounts.find_user(session, name) or accounts.add_user(session, name)
+            client.headers["Authorization"] = f"Bearer {accounts.issue(session, user, TokenKind.API)}"
+    return client
+
+
+@pytest.fixture
+def owner(service):
+    return client_for(service, "owner")
+
+
+@pytest.fixture
+def other(service):
+    return client_for(service, "other")
+
+
+@pytest.fixture
+def stranger(service):
+    return client_for(service)
+
+
+def post(client, content=b"weights", file_name="model.pt", **fields):
+    return client.post(
+        API, files={"file": (file_name, content)}, data={"track": "digits", "profile": "smoke", **fields}
+    )
+
+
+def submit(client, content=b"weights", **fields):
+    response = post(client, content, **fields)
+    assert response.status_code == 202, response.text
+    return response.json()["id"]
+
+
+def claim(service, prefer=None):
+    return leases.claim(service, current_hashes(TRACKS.values()), prefer)
+
+
+def settle(service, lease, skill=0.6, symptoms=0):
+    """Do a job as a worker would, for a made-up model: a sample stands where a fixed draw is below `skill`."""
+    with leases.holding(service, lease) as (session, evaluation, job):
+        job.state, job.seconds, job.device = JobState.DONE, 1.0, "CPU"
+        if job.family == INSPECTION:
+            description = RECIPES["digits-resnet"].model
+            card = ModelCard(
+                architecture=description.architecture,
+                mean=description.mean,
+                std=description.std,
+                parameters=1,
+                weights_sha256=evaluation.file_sha256,
+                description=description,
+                settings=[],
+                warnings=[],
+            )
+            found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software={}, portrait=None)
+            return evaluations.record_inspection(session, evaluation, found, evaluation.file_sha256)
+        plan = evaluation.plan
+        images, cells = plan.indices[:, job.shard.positions], len(plan.family(job.family).cells)
+        hardness = np.random.default_rng(cells).random((plan.test_size, cells))[images]
+        outcomes = np.where(hardness < skill, STANDING, 7).astype(np.int16)
+        noted = np.full(images.shape, symptoms if job.family == "pgd" else 0, np.int16)
+        measured = Measured(job.shard, (images % 10).astype(np.int16), noted, outcomes)
+        return evaluations.record_shard(session, evaluation, job, measured, [])
+
+
+def simulate(service, **model):
+    """Empty the queue, and return how many jobs there were."""
+    count = 0
+    while lease := claim(service):
+        settle(service, lease, **model)
+        count += 1
+    return count
+
+
+def entry(service, client, name, skill, **fields):
+    """A finished, simulated entry."""
+    submission = submit(client, f"{name} {skill}".encode(), name=name, **fields)
+    simulate(service, skill=skill)
+    return submission
+
+
+@pytest.fixture(scope="session")
+def nursery(session_home, digits):
+    from lcabench.server.settings import Settings
+    from lcabench.workers.confinement import obstacle
+
+    with closing(Nursery(Settings(), "cpu", confined=obstacle() is None)) as nursery:
+        yield nursery
+
+
+@pytest.fixture
+def work(service, nursery):
+    """Empties the queue with a real worker and real model processes."""
+    return Worker(service, Jobs(service, nursery)).drain
+
+
+class Served:
+    """`lcabench serve`, and the commands that a user would run beside it."""
+
+    def __init__(self, folder, settings=None, command=LCABENCH):
+        self.folder, self.command, self.processes, self.port = folder, command, [], 0
+        self.environment = {**os.environ, "LCABENCH_HOME": str(folder / "home")}
+        self.environment |= {f"LCABENCH_{name.upper()}": str(value) for name, value in (settings or {}).items()}
+
+    def spawn(self, *arguments, **options):
+        process = subprocess.Popen(
+            [*self.command, *map(str, arguments)], env=self.environment, cwd=self.folder, **options
+        )
+        self.processes.append(process)
+        return process
+
+    def run(self, *arguments):
+        process = self.spawn(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        stdout, stderr = process.communicate(timeout=400)
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def start(self, *arguments):
+        self.server = self.spawn("serve", "--port", self.port, *arguments, stdout=subprocess.PIPE, text=True)
+        self.greeting = "".join(iter(self._next_line, "Ctrl-C stops everything.\n"))
+        self.url, self.link = re.findall(r"http://\S+", self.greeting)
+        self.port = httpx.URL(self.url).port
+        if "LCABENCH_TOKEN" not in self.environment:
+            self.environment |= {
+                "LCABENCH_TOKEN": self.run("user", "add", "ci").stdout.strip(),
+                "LCABENCH_URL": self.url,
+            }
+        headers = {"Authorization": f"Bearer {self.environment['LCABENCH_TOKEN']}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60)
+        return self
+
+    def _next_line(self):
+        line = self.server.stdout.readline()
+        assert line, "the server did not start"
+        return line
+
+    def cancel_examples(self):
+        from lcabench.server.settings import Settings
+        from tests.backends import opened
+
+        url = self.environment.get("LCABENCH_DATABASE_URL", f"sqlite:///{self.folder / 'home' / 'lcabench.db'}")
+        with opened({**Settings().model_dump(), "database_url": url}) as service, service.sessions.begin() as session:
+            for listed in self.http.get(API).json()["submissions"]:
+                evaluations.cancel(session, evaluations.lock(session, listed["id"]))
+        return self
+
+    def get(self, submission):
+        return self.http.get(f"{API}/{submission}").json()
+
+    def finished(self, submission, seconds=300):
+        return eventually(lambda: (found := self.get(submission))["progress"] is None and found, seconds)
+
+    def family(self):
+        """Every process that the commands have started, at any depth."""
+        roots = [psutil.Process(process.pid) for process in self.processes if process.poll() is None]
+        return [member for root in roots for member in (root, *root.children(recursive=True))]
+
+    def close(self):
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+        for process in self.processes:
+            process.communicate()
