@@ -38,7 +38,7 @@ def bandits(
     evidence = batch.pixels.new_zeros((len(batch), *prior_shape))
     for queries in range(2, settings.queries + 1, 2):
         batch, pixels = search.batch, search.pixels
-        noise = _normal(streams, prior_shape).to(pixels.device, non_blocking=True) / sqrt(prod(prior_shape))
+        noise = _noise(streams, prior_shape, pixels.device)
         prior, losses = evidence.tanh(), []
         for side, nudge in enumerate((settings.exploration, -settings.exploration)):
             direction = L2.steepest(_enlarge(prior.add(noise, alpha=nudge), size))
@@ -55,11 +55,13 @@ def bandits(
     return search.proposal()
 
 
-def _normal(streams: Sequence[np.random.Generator], shape: tuple[int, ...]) -> Tensor:
-    noise = np.empty((len(streams), *shape), np.float32)
-    for stream, row in zip(streams, noise, strict=True):
-        stream.standard_normal(dtype=np.float32, out=row)
-    return torch.from_numpy(noise)
+def _noise(streams: Sequence[np.random.Generator], shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Gaussian, with a squared length of 1 on average. Inverting the distribution is faster than numpy's method."""
+    uniform = np.empty((len(streams), *shape), np.float32)
+    for stream, row in zip(streams, uniform, strict=True):
+        stream.random(dtype=np.float32, out=row)
+    centred = torch.from_numpy(uniform).to(device, non_blocking=True).mul_(2).sub_(1 - 2**-24)  # never -1 or 1
+    return centred.erfinv_().mul_(sqrt(2 / prod(shape)))
 
 
 def _enlarge(prior: Tensor, size: torch.Size) -> Tensor:

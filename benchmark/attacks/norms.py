@@ -15,7 +15,7 @@ class Norm:
 
     def project(self, pixels: Tensor, original: Tensor, epsilon: Tensor | float) -> Tensor:
         """Clip to the pixel range, then move back inside the budget: the order that ART uses."""
-        return (original + self.shrink(pixels.clamp(0, 1) - original, epsilon)).clamp_(0, 1)
+        return self.shrink(pixels.clamp(0, 1).sub_(original), epsilon).add_(original).clamp_(0, 1)
 
 
 def _sample_dims(batch: Tensor) -> tuple[int, ...]:
@@ -32,7 +32,7 @@ def _euclidean(batch: Tensor) -> Tensor:
 
 def _unit(batch: Tensor) -> Tensor:
     scaled = batch / _largest(batch).clamp_min(torch.finfo(batch.dtype).tiny)  # squares of tiny gradients underflow
-    return scaled / _euclidean(scaled).clamp_min(1e-12)
+    return scaled.div_(_euclidean(scaled).clamp_min(1e-12))
 
 
 LINF = Norm(_largest, torch.sign, lambda change, epsilon: change.clamp(-epsilon, epsilon))  # type: ignore[arg-type]

@@ -31,19 +31,22 @@ class Search:
         self._checks = 0
 
     def move_to(self, pixels: Tensor) -> None:
-        moving = self._moving.view(-1, *[1] * (pixels.ndim - 1))
-        self.pixels = pixels if self._interval == 1 else torch.where(moving, pixels, self.pixels)
+        if self._interval > 1:
+            pixels = torch.where(self._moving.view(-1, *[1] * (pixels.ndim - 1)), pixels, self.pixels)
+        self.pixels = pixels
 
     def settle(self, standing: Tensor, effort: int) -> Tensor | None:
         """Stop the samples that have fallen. If rows are dropped, return the positions of those kept."""
+        if self._interval == 1 and standing.all():
+            return None
         efforts = self._proposal.effort
         efforts[self._rows] = efforts[self._rows].masked_fill(self._moving & ~standing, effort)
         self._moving &= standing
         self._checks += 1
         if self._checks % self._interval or self._moving.all():
             return None
-        self._proposal.pixels[self._rows] = self.pixels
-        kept = self._moving.nonzero().squeeze(1)
+        kept, fallen = self._moving.nonzero().squeeze(1), (~self._moving).nonzero().squeeze(1)
+        self._proposal.pixels[self._rows[fallen]] = self.pixels[fallen]
         self.batch, self.pixels = self.batch[kept], self.pixels[kept]
         self._rows, self._moving = self._rows[kept], self._moving[kept]
         return kept

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lcabench.benchmark.kernels import winograd
-from lcabench.benchmark.kernels.layers import Layer, in_order, require
+from lcabench.benchmark.kernels.layers import Layer, in_order, products, require
 from lcabench.benchmark.kernels.steps import DEPTHWISE, DIRECT, OPEN, RELU, REPLAY, ROWS, WINOGRAD, Step
 from lcabench.benchmark.kernels.winograd import PATCH, POINTS, TILE
 from lcabench.benchmark.lca.sparse.simd import LANES
@@ -42,6 +42,7 @@ class Routine(NamedTuple):
     tape: int  # and of the tape that follows it
     pitch: int  # and of the whole arena
     scratch: int
+    products: int  # for one sample
 
 
 class Tape:
@@ -104,7 +105,8 @@ def assemble(output: Layer, tape: Tape) -> Routine:
             steps.append(step)
     entry, exit = (Port(places[layer], layer.shape[0], prod(layer.shape[1:])) for layer in (layers[0], output))
     scratch = max(map(winograd.scratch_size, steps))
-    return Routine(np.array(steps), tables.join(), constants.join(), entry, exit, zeros, tape.length, pitch, scratch)
+    sizes = zeros, tape.length, pitch, scratch, products(output)
+    return Routine(np.array(steps), tables.join(), constants.join(), entry, exit, *sizes)
 
 
 class _Part(NamedTuple):

@@ -133,7 +133,11 @@ def in_order(output: Layer) -> list[Layer]:
 
 def products(output: Layer) -> int:
     """The multiplications that one sample needs, by the definition of each filter."""
-    return sum(layer.filter.weight.numel() * layer.shape[1] * layer.shape[2] for layer in in_order(output))
+    total = 0
+    for layer in in_order(output):
+        _, height, width = (layer.source if layer.source and layer.filter.transposed else layer).shape
+        total += layer.filter.weight.numel() * height * width
+    return total
 
 
 def input_gradient(output: Layer) -> Layer:

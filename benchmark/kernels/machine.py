@@ -97,6 +97,6 @@ def _move(code: Code, target: ir.Value, to: ir.Value, pitch: ir.Value, *argument
 
 
 _FLOATS, _PORT = np.empty(0, np.float32), Port(0, 0, 0)
-_ROUTINE = Routine(np.empty((1, 1), np.int64), np.empty(0, np.int32), _FLOATS, _PORT, _PORT, 0, 0, 0, 0)
+_ROUTINE = Routine(np.empty((1, 1), np.int64), np.empty(0, np.int32), _FLOATS, _PORT, _PORT, 0, 0, 0, 0, 0)
 _EXAMPLES = _ROUTINE, _FLOATS, (0, 0, 0), _FLOATS, _FLOATS, (True, True), _FLOATS, 0
 run = compile_cached(_run, [*Path(__file__).parent.glob("*.py"), Path(simd.__file__)], *map(numba.typeof, _EXAMPLES))

@@ -41,7 +41,11 @@ def accelerate(module: nn.Module, shapes: Mapping[nn.Module, Shape], channels_la
         if not length:
             _accelerate_parts(run[0], shapes, channels_last)
     if any(isinstance(stage, Program) for stage in stages):
-        module.forward = partial(_chain, stages)
+        module.forward = stages[0] if len(stages) == 1 else partial(_chain, stages)
+
+
+def is_one_program(module: nn.Module) -> bool:
+    return isinstance(module.forward, Program)
 
 
 def _accelerate_parts(module: nn.Module, shapes: Mapping[nn.Module, Shape], channels_last: bool) -> None:

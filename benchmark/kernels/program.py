@@ -16,6 +16,7 @@ from lcabench.benchmark.kernels.steps import ROWS
 from lcabench.benchmark.lca.sparse import team
 
 MAX_CHUNK = 4 * ROWS
+THREAD_PRODUCTS = 10_000_000  # some tens of microseconds, which is what another thread takes to join in
 
 _NO_TAPE = np.empty(0, np.float32)
 _idle_memory: list[Floats] = []  # kept between calls, since fresh pages cost more than the arithmetic on them
@@ -42,14 +43,14 @@ class Program:
         tape = Tape(output)
         self.forward, self.backward = assemble(output, tape), assemble(input_gradient(output), tape)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        suitable = type(x) is Tensor and x.is_cpu and x.dtype == torch.float32 and x.shape[1:] == self.input_shape
-        if not suitable or torch.is_autocast_enabled("cpu"):
-            return self.original(x)
-        if x.requires_grad and torch.is_grad_enabled():
-            output: Tensor = _Differentiable.apply(x, self)
+    def __call__(self, input: Tensor) -> Tensor:
+        suitable = type(input) is Tensor and input.is_cpu and input.dtype == torch.float32
+        if not suitable or input.shape[1:] != self.input_shape or torch.is_autocast_enabled("cpu"):
+            return self.original(input)
+        if input.requires_grad and torch.is_grad_enabled():
+            output: Tensor = _Differentiable.apply(input, self)
             return output
-        return self.answer(x, _NO_TAPE, machine.NO_TAPE)
+        return self.answer(input, _NO_TAPE, machine.NO_TAPE)
 
     def answer(self, x: Tensor, tape: Floats, taping: int) -> Tensor:
         output = _empty(len(x), (prod(self.output_shape),) if self.flat else self.output_shape, self.channels_last)
@@ -82,7 +83,7 @@ def _empty(samples: int, shape: tuple[int, ...], channels_last: bool) -> Tensor:
 
 
 def _execute(routine: Routine, source: Tensor, target: Tensor, tape: Floats, taping: int) -> None:
-    if not (samples := len(source)):
+    if not (samples := source.shape[0]):
         return
     (sources, planar_in), (targets, planar_out) = _values(source), _values(target)
     chunk = _chunk(routine)
@@ -93,7 +94,7 @@ def _execute(routine: Routine, source: Tensor, target: Tensor, tape: Floats, tap
         machine.run(routine, memory, (start, stop, chunk), sources, targets, (planar_in, planar_out), tape, taping)
         _idle_memory.append(memory)
 
-    team.run(min(torch.get_num_threads(), samples), work)
+    team.run(min(torch.get_num_threads(), samples, 1 + samples * routine.products // THREAD_PRODUCTS), work)
 
 
 def _chunk(routine: Routine) -> int:

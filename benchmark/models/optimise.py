@@ -29,6 +29,13 @@ def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
     return model
 
 
+def runs_in_flat_memory(model: nn.Module) -> bool:
+    """Whether this optimised CPU model holds only a few samples' activations, however large its batch."""
+    from lcabench.benchmark.kernels import modules
+
+    return modules.is_one_program(model)
+
+
 def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Module:
     faster = copy.deepcopy(model).requires_grad_(False)
     with suppress(Exception):  # control flow that depends on the input cannot be traced
