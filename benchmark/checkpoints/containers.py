@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from lcabench.benchmark.checkpoints.pickles import SAVE_WEIGHTS
 from lcabench.benchmark.errors import InputError
 
 FORMATS = "Upload a state_dict saved by torch.save, a safetensors file or an ONNX file."
-LEGACY_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)[2:]
+LEGACY_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)[2:-1]
 LEGACY_PICKLES = 5  # magic number, version, system, contents, storage keys
 MISTAKES = {
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`, and upload the file that replaces it.",
@@ -57,7 +58,8 @@ def read(path: Path) -> Contents:
         mistake = next((text for magic, text in MISTAKES.items() if start.lower().lstrip().startswith(magic)), None)
         raise InputError(f"This file is {mistake}" if mistake else f"This file is not a checkpoint. {FORMATS}")
     try:
-        return reader(path)
+        with warnings.catch_warnings(action="ignore"):
+            return reader(path)
     except InputError:
         raise
     except Exception as error:  # parsers fail on damaged input in every way that there is
@@ -80,12 +82,10 @@ def _read_safetensors(path: Path) -> Contents:
 
 def _read_legacy(path: Path) -> Contents:
     with path.open("rb") as file:
-        is_torch = LEGACY_MAGIC[:-1] in file.read(32)
+        if LEGACY_MAGIC not in file.read(32):
+            raise InputError(f"This file is a plain pickle, which could run code when loaded. {FORMATS}")
         file.seek(0)
-        names = pickles.named_globals(file, LEGACY_PICKLES if is_torch else 1)
-    pickles.refuse_code(names)
-    if not is_torch:
-        raise InputError(f"This file is a plain pickle, which could run code when loaded. {FORMATS}")
+        names = pickles.named_globals(file, LEGACY_PICKLES)
     return Contents(pickles.load(path, names), path.stat().st_size)
 
 
@@ -112,5 +112,4 @@ def _read_zip(path: Path) -> Contents:
             raise InputError(f"The file is damaged: {damaged[:80]} fails its checksum. Copy or save it again.")
         with archive.open(inside["data.pkl"]) as stream:
             names = pickles.named_globals(io.BytesIO(stream.read()), 1)
-    pickles.refuse_code(names)
     return Contents(pickles.load(path, names), size)

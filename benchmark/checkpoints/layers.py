@@ -60,7 +60,7 @@ class Layer:
         return Conv(channels=self.width, kernel=self.kernel, groups=groups, bias="bias" in self.tensors)
 
 
-def missing(keys: Iterable[str], advice: str = "Save the whole of `model.state_dict()`.") -> InputError:
+def missing(keys: Iterable[str], advice: str = f"Save the whole of `model.state_dict()`. {USE_ONNX}") -> InputError:
     return InputError(f"Missing from the file: {_listed(keys)}. {advice}")
 
 
@@ -120,7 +120,7 @@ def group(weights: Weights) -> list[Layer]:
         else:
             extra += map(layer.key, tensors)
     if absent:
-        raise missing(absent, f"Save the whole of `model.state_dict()`. {USE_ONNX}")
+        raise missing(absent)
     if extra:
         raise surplus(extra)
     for layer in layers:

@@ -24,7 +24,7 @@ def choose(contents: Contents, classes: int, wanted: str | None) -> tuple[Weight
     """The wanted or else the main network, and a note if there are others."""
     networks = _find(contents, classes)
     if wanted is not None and wanted not in networks:
-        raise InputError(f"The file holds no network {wanted!r}. Set network to one of: {', '.join(networks)}.")
+        raise InputError(f"The file holds no network {wanted!r}. Set network to one of: {', '.join(sorted(networks))}.")
     distinct: list[str] = []
     for name in sorted(networks, key=lambda name: (name != wanted, bool(COPY.search(name)), len(name), name)):
         if not any(_equal(networks[name], networks[earlier]) for earlier in distinct):

@@ -73,6 +73,8 @@ class Outline:
             return [norms.pop(norms.index(norm))] if norm else []
 
         for index, conv in enumerate(self.stem):
+            if index and conv.reads != channels:
+                raise surplus([conv.key()])
             before += [*(take_norm(channels) if index else []), conv]
             convs.append(conv.as_conv(channels))
             channels = conv.width
@@ -125,11 +127,19 @@ def outline(layers: Sequence[Layer], channels: int, head: Layer, has_frontend: b
 
 
 def check_alike(groups: Sequence[Group]) -> None:
-    """Name the keys that most of these groups have and one lacks, and any gap in their numbers."""
+    """Name the keys in which one group differs from the rest."""
     counts = Counter(key for group in groups for key in group.keys)
-    usual = {key for key, count in counts.items() if count > 0.75 * len(groups) or count == len(groups) - 1 > 3}
+    usual = {key for key, count in counts.items() if count >= min(0.75 * len(groups), max(len(groups) - 1, 1))}
+    for group in groups:
+        is_stray = 2 * len(group.keys & usual) < len(usual)
+        if extra := [key for key in group.keys if is_stray or (counts[key] == 1 and len(groups) > 3)]:
+            raise surplus(f"{group.path}.{key}" for key in extra)
     if absent := [f"{group.path}.{key}" for group in groups for key in usual - group.keys]:
         raise missing(absent)
+
+
+def check_numbers(groups: Sequence[Group]) -> None:
+    """Name a gap in the numbering."""
     for first, second in pairwise(groups):
         (*name, number, _), (*next_name, next_number, _) = natural(first.path), natural(second.path)
         if name == next_name and int(next_number) > int(number) + 1:

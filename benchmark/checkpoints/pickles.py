@@ -6,7 +6,6 @@ classes inert stand-ins, and explains the files that it turns away.
 
 import pickletools
 import sys
-import warnings
 from collections import OrderedDict
 from pathlib import Path
 from typing import IO, Any
@@ -67,24 +66,26 @@ def named_globals(stream: IO[bytes], pickles: int) -> set[tuple[str, str]]:
     return names
 
 
-def refuse_code(names: set[tuple[str, str]]) -> None:
+def load(path: Path, names: set[tuple[str, str]]) -> object:
+    """The file's contents, given its `named_globals`."""
+    stand_ins: list[Any] = []
     for module, name in sorted(names):
         if _is_code(module, name):
             raise InputError(
                 f"Loading this file would run code ({module[:80]}.{name[:80]}), so it is refused. "
                 "Save only the weights, with `torch.save(model.state_dict(), path)`."
             )
-
-
-def load(path: Path, names: set[tuple[str, str]]) -> object:
-    """The file's contents, given its `named_globals`."""
-    stand_ins: list[Any] = []
-    for module, name in names:
-        opaque = module.startswith("numpy") or name in ("partial", "deque", "list")
         spelled = f"{PYTHON_2_NAMES.get(module, module)}.{PYTHON_2_NAMES.get(name, name)}"
-        stand_ins.append((Opaque if opaque else Record, spelled))  # torch's own allow-list comes first
-    with path.open("rb") as file, torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
+        stand_ins.append((_stand_in(module, name), spelled))  # torch's own allow-list comes first
+    stand_ins.append(Opaque)
+    with path.open("rb") as file, torch.serialization.safe_globals(stand_ins):
         return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _stand_in(module: str, name: str) -> object:
+    if module.startswith("dill") and name == "_load_type":  # how dill names a class
+        return lambda _: Opaque
+    return Opaque if module.startswith("numpy") or name in ("partial", "deque", "list") else Record
 
 
 def _is_code(module: str, name: str) -> bool:

@@ -28,6 +28,7 @@ def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> St
             "This network has no batch-norm, so nothing in a state_dict shows its activation, strides or padding. "
             f"Only ResNets, WideResNets, DenseNets and LCANets with batch-norm are read from weights alone. {USE_ONNX}"
         )
+    layers = [_as_linear(layer, len(track.classes)) for layer in layers]
     head, lca = _head(layers, track), _dictionary(layers, channels)
     body = [layer for layer in layers if layer not in (head, lca)]
     if strays := [layer.key() for layer in body if layer.kind not in ("conv", "norm")]:
@@ -48,6 +49,13 @@ def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> St
     _check_last_block(reading, settings)
     undecided = tuple(key for key in applicable(description) if key not in (*constants, "head.bias"))
     return Stored(description, _rename(description, [lca, *reading.layers] if lca else reading.layers), undecided)
+
+
+def _as_linear(layer: Layer, classes: int) -> Layer:
+    """timm's pre-activation networks end in a 1x1 convolution on the pooled map."""
+    if layer.path.endswith("head.fc") and layer.weight.shape[2:] == (1, 1) and layer.width == classes:
+        return Layer(layer.path, "linear", layer.tensors | {"weight": layer.weight.flatten(1)})
+    return layer
 
 
 def _head(layers: list[Layer], track: Track) -> Layer:

@@ -45,7 +45,7 @@ class Stored:
         for key, tensor in sorted(self.weights.items()):
             if not key.endswith("num_batches_tracked"):
                 digest.update(f"{key}{tuple(tensor.shape)}".encode())
-                digest.update(tensor.contiguous().numpy())
+                digest.update(tensor.contiguous().flatten().numpy().data)
         return digest.hexdigest()
 
     def check(self) -> None:

@@ -6,7 +6,7 @@ from the mean and covariance of the image patches.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 
 import torch
@@ -77,25 +77,31 @@ class Fit:
 
     def beats(self, other: "Fit") -> bool:
         """The worse a fit is, the more is unexplained, and the wider its lead must be."""
-        return other.misfit > (1.4 + 5 * self.misfit) * self.misfit
+        return other.misfit > (1.05 + 24 * self.misfit) * self.misfit
 
 
+@dataclass(frozen=True)
 class FirstLayer:
-    """Its output is a weighted sum of fixed maps: for each colour, the response to the pixels and to a constant."""
+    weight: Tensor
+    bias: Tensor | None
+    stride: int
+    recorded: Statistics
+    views: Sequence[View]  # the two usual ones first
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, recorded: Statistics, views: Sequence[View]) -> None:
-        self.bias, self.recorded, self.views = 0 if bias is None else bias, recorded, views
-        width, colours, kernel, _ = weight.shape
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """Of the maps whose weighted sum is the output: for each colour, the response to it and to a constant."""
+        width, colours, kernel, _ = self.weight.shape
         filters = torch.zeros(width, 2, colours, colours + 1, kernel**2, dtype=torch.float64)
         for colour in range(colours):
-            filters[:, 0, colour, colour] = filters[:, 1, colour, -1] = weight[:, colour].flatten(1)
+            filters[:, 0, colour, colour] = filters[:, 1, colour, -1] = self.weight[:, colour].flatten(1)
         filters = filters.view(width, 2 * colours, -1)
-        moments = [_patch_moments(view, kernel) for view in views]
-        self.means = torch.stack([filters @ mean for mean, _ in moments])
-        self.covariances = torch.stack([filters @ covariance @ filters.mT for _, covariance in moments])
+        patches = [_patch_moments(view, kernel, self.stride) for view in self.views]
+        means = torch.stack([filters @ mean for mean, _ in patches])
+        return means, torch.stack([filters @ covariance @ filters.mT for _, covariance in patches])
 
-    def fit(self, constants: Constants) -> Fit:
-        return self._fit_all([constants])[0]
+    def best(self, sets: Sequence[Constants]) -> Fit:
+        return min(self._fit_all(sets), key=lambda fit: fit.misfit)
 
     def contenders(self, sets: Sequence[Constants]) -> list[Fit]:
         """Those that the evidence leaves standing, best first: one if it decides, and none if nothing fits."""
@@ -103,6 +109,8 @@ class FirstLayer:
         if not best.is_near:
             return []
         standing = [x for x in others if not best.beats(x) and (x.constants.usual or not best.constants.usual)]
+        if not any(best.constants.mean):  # nobody trains on pixels that are slightly rescaled
+            return [best, *standing]
         # With free constants, a rare augmentation could mimic anything.
         plausible = [x for x in self._fit_all(_around(best.constants)) if x.view in (*self.views[:2], best.view)]
         unlisted = min([best, *plausible], key=lambda fit: fit.misfit)
@@ -111,8 +119,8 @@ class FirstLayer:
     def _fit_all(self, sets: Sequence[Constants]) -> list[Fit]:
         mean, std = torch.tensor([(x.mean, x.std) for x in sets], dtype=torch.float64).unbind(1)
         factors = torch.cat([1 / std, -mean / std], dim=1)
-        means = torch.einsum("si,vci->svc", factors, self.means) + self.bias
-        variances = torch.einsum("sij,vcij->svc", factors[:, None] * factors[..., None], self.covariances)
+        means = torch.einsum("si,vci->svc", factors, self._moments[0]) + (0 if self.bias is None else self.bias)
+        variances = torch.einsum("sij,vcij->svc", factors[:, None] * factors[..., None], self._moments[1])
         misfits, views = self.recorded.residuals(means, variances).abs().mean(-1).min(-1)
         return [
             Fit(x, self.views[v], misfit) for x, v, misfit in zip(sets, views.tolist(), misfits.tolist(), strict=True)
@@ -132,10 +140,9 @@ def _around(known: Constants) -> list[Constants]:
 
 
 @lru_cache(maxsize=16)
-def _patch_moments(view: View, kernel: int) -> tuple[Tensor, Tensor]:
+def _patch_moments(view: View, kernel: int, stride: int) -> tuple[Tensor, Tensor]:
     shown = view.planes[:, -1:]
     blanked = torch.cat([view.planes[:, :-1] * shown, shown], dim=1)
-    stride = 1 if kernel <= 3 else 2
     total, products, count = torch.zeros(1).double(), torch.zeros(1).double(), 0
     for chunk in blanked.split(16):
         patches = F.unfold(chunk, kernel, padding=(kernel - 1) // 2, stride=stride)

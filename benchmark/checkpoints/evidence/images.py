@@ -31,15 +31,12 @@ AUGMENTATIONS = (
 )
 
 
+@dataclass(frozen=True, eq=False)
 class View:
     """Representative images under one augmentation."""
 
-    def __init__(self, dataset: Dataset, augmentation: Augmentation) -> None:
-        pixels = torch.from_numpy(dataset.pixels(slice(POOL)))
-        # One more channel is 0 where the normalised input is blanked, and 1 elsewhere.
-        planes = _augment(torch.cat([pixels, torch.ones_like(pixels[:, :1])], dim=1), augmentation)
-        chosen = _representative(_traits(planes), min(CHOSEN, len(planes)))
-        self.planes, self.labels = planes[chosen], torch.from_numpy(dataset.labels[chosen])
+    planes: Tensor  # with one more channel, which is 0 where the normalised input is blanked and 1 elsewhere
+    labels: Tensor
 
     def inputs(self, rows: slice, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
         pixels, shown = self.planes[rows, :-1], self.planes[rows, -1:]
@@ -48,7 +45,15 @@ class View:
 
 @lru_cache(maxsize=2 * len(AUGMENTATIONS))
 def view(dataset: Dataset, augmentation: Augmentation) -> View:
-    return View(dataset, augmentation)
+    pixels = torch.from_numpy(dataset.pixels(slice(POOL)))
+    planes = _augment(torch.cat([pixels, torch.ones_like(pixels[:, :1])], dim=1), augmentation)
+    chosen = _representative(_traits(planes), min(CHOSEN, len(planes)))
+    return View(planes[chosen], torch.from_numpy(dataset.labels[chosen]))
+
+
+def enlarged(small: View, factor: int) -> View:
+    count = CHOSEN // 2 // factor
+    return View(F.interpolate(small.planes[:count], scale_factor=factor, mode="bilinear"), small.labels[:count])
 
 
 def shifted(maps: Tensor) -> Tensor:

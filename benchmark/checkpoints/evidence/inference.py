@@ -1,5 +1,6 @@
 """From the evidence to settings: inferred where it decides, a question where it does not."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import median
@@ -17,11 +18,11 @@ from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply, value_of
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import Description
+from lcabench.benchmark.models.description import ConvNet, Description
 from lcabench.benchmark.models.network import assemble
 
 BRIEF = 100  # training steps, too few for the statistics to settle
-SCALES = ("stem.stride", "stem.pool", "strides", "lca.stride")  # a resized input can pass for a change in these
+SCALES = ("stem.stride", "stem.pool", "strides")  # an enlarged input can pass for less of these
 # Median residuals of a batch-norm. Right settings leave 0.01 to 0.05. Weights that changed after the statistics were
 # taken raise all layers alike; wrong wiring raises a few.
 TIGHT, LOOSE, WRONG = 0.06, 0.15, 0.3
@@ -65,7 +66,7 @@ class Inference:
             or (worst > LOOSE and self._is_chance(best))
         ):
             return self._unexplained(misfits.index(worst), len(misfits), maybe_new)
-        if questions := self._record(best, verdicts, is_tight=worst < TIGHT and (found is None or found.is_clear)):
+        if questions := self._record(best, verdicts, is_exact=found is None or (found.is_clear and worst < TIGHT)):
             if steps < BRIEF and self._is_chance(best):
                 return self._untrained()
             raise InputError(
@@ -79,7 +80,7 @@ class Inference:
             )
         return self.findings
 
-    def _record(self, best: Description, verdicts: dict[str, Verdict], is_tight: bool) -> list[str]:
+    def _record(self, best: Description, verdicts: dict[str, Verdict], is_exact: bool) -> list[str]:
         """Note what was inferred, and return the questions that remain."""
         questions = []
         if best.frontend:
@@ -97,7 +98,7 @@ class Inference:
             elif verdict.doubts:
                 others = [] if key in CONSTANTS else verdict.doubts[:3]
                 questions.append(f"{key} (perhaps {' or '.join([value, *others])})")
-            elif value != declared and key in SCALES and not is_tight:
+            elif value != declared and key in SCALES and not is_exact and _shrinking(best) < _shrinking(self.declared):
                 questions.append(f"{key} (perhaps {value}; if the model resizes its input, export it to ONNX instead)")
             elif verdict.proven or value != declared:
                 self.findings.inferred[key] = value
@@ -133,3 +134,9 @@ class Inference:
     def _is_chance(self, description: Description) -> bool:
         network = assemble(apply(description, self.findings.inferred), self.model.weights)
         return not is_above_chance(network, self.dataset, self.device)
+
+
+def _shrinking(description: Description) -> int:
+    net = description.backbone
+    assert isinstance(net, ConvNet)
+    return net.stem_stride * (1 if net.stem_pool == "none" else 2) * math.prod(getattr(net, "strides", ()))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from lcabench.benchmark.checkpoints.evidence.constants import DEEPMIND, Constants, FirstLayer, Fit, in_use
 from lcabench.benchmark.checkpoints.evidence.fingerprint import is_blank, recorded
-from lcabench.benchmark.checkpoints.evidence.images import AUGMENTATIONS, view
+from lcabench.benchmark.checkpoints.evidence.images import AUGMENTATIONS, enlarged, view
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import ResNet
+from lcabench.benchmark.models.description import ConvNet, ResNet
 from lcabench.benchmark.models.network import skeleton
 
 LARGEST_KERNEL = 15  # the patches' covariance grows with its fourth power
@@ -19,7 +19,7 @@ LARGEST_KERNEL = 15  # the patches' covariance grows with its fourth power
 @dataclass(frozen=True)
 class Normalisation:
     fit: Fit | None = None  # of the constants that training seems to have used, which declared ones need not be
-    is_clear: bool = False
+    is_clear: bool = False  # whether the first batch-norm singles out one set
     inferred: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -33,8 +33,10 @@ def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str
             raise ask_for_constants("its batch-norm statistics do not tell")
         return Normalisation()
     standing = first.contenders(in_use(dataset.track))
+    if len(standing) != 1 and "claimed_accuracy" not in settings:
+        _refuse_other_input(first, [given, *in_use(dataset.track)])
     if not wanted:
-        return _confirm(first.fit(given), standing, by_user=any(key in settings for key in CONSTANTS))
+        return _confirm(first.best([given]), standing, by_user=any(key in settings for key in CONSTANTS))
     if len(standing) != 1:
         options = " or ".join(str(fit.constants) for fit in standing[:3])
         raise ask_for_constants(f"its statistics fit {options}" if standing else "its statistics fit no usual set")
@@ -54,19 +56,35 @@ def ask_for_constants(reason: str) -> InputError:
 
 
 def _confirm(given: Fit, standing: list[Fit], by_user: bool) -> Normalisation:
-    is_clear = len(standing) == 1
-    if not is_clear or not standing[0].beats(given) or standing[0].constants.resembles(given.constants):
-        return Normalisation(given if given.is_near else None, is_clear)
+    if len(standing) != 1 or not standing[0].beats(given) or standing[0].constants.resembles(given.constants):
+        return Normalisation(given if given.is_near else None, is_clear=len(standing) == 1)
     doubt = f"The batch-norm statistics suggest {standing[0].constants}, not {given.constants}"
     if not by_user:
         raise InputError(f"{doubt} as stored in the file. Set mean and std to all that is applied to [0, 1] pixels.")
-    return Normalisation(standing[0], is_clear, warnings=[f"{doubt} as declared."])
+    return Normalisation(standing[0], is_clear=True, warnings=[f"{doubt} as declared."])
+
+
+def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
+    """Either would otherwise pass for other constants or strides."""
+    others = {"enlarges its input": replace(first, views=[enlarged(x, n) for x in first.views[:2] for n in (2, 4)])}
+    if first.weight.shape[1] > 1:
+        others["takes BGR images"] = replace(first, weight=first.weight.flip(1))
+    for habit, other in others.items():
+        fit, own = other.best(sets), first.best(sets)
+        if fit.beats(own) or (fit.is_near and 2 * fit.misfit < own.misfit):
+            raise InputError(
+                f"The batch-norm statistics show that this model {habit}. Put that step inside the module, and upload "
+                "ONNX: `lcabench.export_model(model, 'model.onnx')`. If it does not, set claimed_accuracy to confirm."
+            )
 
 
 def _first_layer(model: Stored, dataset: Dataset) -> FirstLayer | None:
+    net = model.description.backbone
     weight, bias = (model.weights.get(f"backbone.stem.conv0.{name}") for name in ("weight", "bias"))
-    if weight is None or weight.shape[-1] > LARGEST_KERNEL or is_blank(model.weights):
+    if not isinstance(net, ConvNet) or weight is None or net.stem[0].kernel > LARGEST_KERNEL or is_blank(model.weights):
+        return None
+    if net.stem_pool != "none" and not net.stem_norm and len(net.stem) == 1:  # the pool comes first
         return None
     statistics = recorded(model.weights)
     first = next(statistics[path] for path, _ in skeleton(model.description).named_modules() if path in statistics)
-    return FirstLayer(weight, bias, first, [view(dataset, augmentation) for augmentation in AUGMENTATIONS])
+    return FirstLayer(weight, bias, net.stem_stride, first, [view(dataset, each) for each in AUGMENTATIONS])

@@ -114,7 +114,9 @@ class Probe:
             return Trace(self._candidate, self._batch(guess, count)).residuals(norms=1)[0]
 
         feed = replace(self.guess, view=guess.view, shifts_code=guess.shifts_code)
-        anchor = self._anchors.setdefault((guess.view, guess.shifts_code), feed)
+        lca = self.guess.description.frontend
+        kind = lca and (lca.stride, lca.standardize == "none")  # but these change the noise too
+        anchor = self._anchors.setdefault((guess.view, guess.shifts_code, kind), feed)
         return measure(guess, count) + measure(anchor, MANY) - measure(anchor, count)
 
     def _build(self, guess: Guess) -> Candidate:

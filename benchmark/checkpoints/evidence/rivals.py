@@ -10,9 +10,9 @@ from lcabench.benchmark.models.description import ConvNet, Description, ResNet
 
 # In the order in which they act, since a wrong early setting blurs the evidence for a later one.
 ORDER = (
-    *("lca.standardize", "lca.stride", "lca.lambda", "mean", "lca.iterations", "lca.threshold", "lca.nonnegative"),
+    *("lca.stride", "lca.standardize", "lca.lambda", "mean", "lca.iterations", "lca.threshold", "lca.nonnegative"),
     *("lca.padding", "stem.pool", "stem.stride", "activation", "concatenation", "shortcut.input", "shortcut.padding"),
-    *("strides", "stride_at", "shortcut", "padding", "norm.eps"),
+    *("strides", "stride_at", "shortcut", "padding"),
 )
 LAMBDAS = (0.1, 0.25, 0.5, 1.0)  # those of the paper and of lcapt
 RARE_LAMBDAS = (0.01, 0.05, 0.15, 0.2, 0.3, 0.4, 0.6, 0.75, 1.25, 1.5, 2.0)
@@ -42,9 +42,10 @@ def rivals(description: Description, key: str) -> Iterator[Rival]:
         yield from _lambdas(description.frontend.lambda_)
     else:
         own, common = value_of(description, key), _common(description, key)
+        twins = [{"relu", "leaky_relu"}, {"channel", "sample"} if len(description.mean) == 1 else set()]
         for value in _values(description, key):
             if value != own:
-                yield Rival(value, {key: value}, value in common, twin={own, value} == {"relu", "leaky_relu"})
+                yield Rival(value, {key: value}, value in common, twin={own, value} in twins)
 
 
 def _lambdas(own: float) -> Iterator[Rival]:
@@ -76,7 +77,8 @@ def _common(description: Description, key: str) -> tuple[str, ...]:
 
 def _constants(description: Description) -> Iterator[Rival]:
     """Only in front of LCA. Elsewhere the first batch-norm gives them directly."""
-    if description.frontend and description.frontend.standardize != "channel":  # which cancels any constants
+    cancelling = ("channel", "sample") if len(description.mean) == 1 else ("channel",)
+    if description.frontend and description.frontend.standardize not in cancelling:
         for constants in in_use(get_track(description.track)):
             if constants.usual and (constants.mean, constants.std) != (description.mean, description.std):
                 yield Rival(str(constants), constants.settings, description.frontend.standardize == "none")

@@ -11,7 +11,7 @@ from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply
 ROUNDS = 4
 MOVES = 8  # of one setting in one round
 # Ratios of misfit. A slight lead confirms the value that the search started from; leaving it takes more.
-SLIGHT, NOTABLE, STRONG = 1.05, 1.12, 1.25
+SLIGHT, NOTABLE, STRONG, OVERWHELMING = 1.05, 1.12, 1.25, 2
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Search:
                 break
         for key in filter(self._has_moved, self.keys):
             self._retreat(key)
-        return {key: self._verdict(key) for key in self.keys} | {"head.pool": self._head_verdict()}
+        return {key: self._verdict(key) for key in self.keys} | self._unprovable()
 
     def _choose_feed(self) -> None:
         guesses = [Guess(self.probe.guess.description, *feed) for feed in self.feeds]
@@ -51,8 +51,7 @@ class Search:
 
     def _improve(self, key: str) -> bool:
         def wins(rival: Rival) -> bool:
-            faint = rival.twin or key == "norm.eps"  # stale statistics often lean their way
-            return (-self._lead(self._guess(rival.settings))).at_least(STRONG if faint else SLIGHT)
+            return (-self._lead(self._guess(rival.settings))).at_least(STRONG if rival.twin else SLIGHT)
 
         others = list(rivals(self.probe.guess.description, key))
         winners = [x for x in others if x.common and wins(x)] or [x for x in others if wins(x)]
@@ -83,11 +82,16 @@ class Search:
                 verdict.doubts += [rival.value] if threatens else []
         return verdict
 
-    def _head_verdict(self) -> Verdict:
-        """No batch-norm follows the head's pool. Labels can raise a doubt about it, but they prove nothing."""
-        (rival,) = rivals(self.probe.guess.description, "head.pool")
-        errors, loss = self.probe.answers(self._guess(rival.settings))
-        return Verdict(False, [rival.value] if errors.ratio <= 1 and -loss.z >= 3 and loss.ratio < 1 / STRONG else [])
+    def _unprovable(self) -> dict[str, Verdict]:
+        """No batch-norm follows the head's pool, and epsilon barely moves one. Evidence can only raise a doubt."""
+        pool, eps = (next(rivals(self.probe.guess.description, key)) for key in ("head.pool", "norm.eps"))
+        errors, loss = self.probe.answers(self._guess(pool.settings))
+        pool_is_better = errors.ratio <= 1 and -loss.z >= 3 and loss.ratio < 1 / STRONG
+        eps_is_better = (-self._lead(self._guess(eps.settings))).at_least(OVERWHELMING)
+        return {
+            "head.pool": Verdict(False, [pool.value] if pool_is_better else []),
+            "norm.eps": Verdict(False, [eps.value] if eps_is_better else []),
+        }
 
     def _lead(self, rival: Guess) -> Lead:
         if rival not in self._leads:

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from lcabench.benchmark.checkpoints.layers import Layer, missing, surplus
-from lcabench.benchmark.checkpoints.outline import Group, Outline, Reading, check_alike
+from lcabench.benchmark.checkpoints.outline import Group, Outline, Reading, check_alike, check_numbers
 from lcabench.benchmark.models.description import Conv, DenseNet
 
 
@@ -14,6 +14,8 @@ def read(outline: Outline) -> Reading | None:
     if not transitions or len(stages) < 2:
         return None
     check_alike(dense)
+    check_alike(transitions)
+    check_numbers(dense)
     if len(transitions) != len(stages) - 1:
         raise missing([f"a transition or a stage ({len(transitions)} transitions join {len(stages)} stages)"])
     layers: list[Layer] = []

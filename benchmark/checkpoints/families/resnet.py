@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from lcabench.benchmark.checkpoints.layers import Layer, missing, surplus
-from lcabench.benchmark.checkpoints.outline import Group, Outline, Reading, check_alike
+from lcabench.benchmark.checkpoints.outline import Group, Outline, Reading, check_alike, check_numbers
 from lcabench.benchmark.models.description import Block, ResNet
 
 SHORTCUT = re.compile(r"short|down|proj|skip|identity", re.IGNORECASE)
@@ -58,6 +58,7 @@ def _parts(group: Group) -> Parts:
 
 def _check_complete(blocks: list[Parts]) -> None:
     check_alike([Group(block.group.path, block.convs + block.norms) for block in blocks])
+    check_numbers([block.group for block in blocks])
     usual = max((block.shortcut.keys for block in blocks), key=len)
     for previous, block in pairwise([blocks[0], *blocks]):
         depth = min(len(block.convs), len(block.norms), 3)

@@ -1,5 +1,7 @@
 """Small networks with the key names and the wiring of well-known code bases. They share no code with lcabench."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -226,3 +228,34 @@ def train(net, dataset, constants, steps, batch=64, augment=True, radius=0.0, se
             optimiser.step()
             schedule.step()
     return net.eval()
+
+
+def calibrated(net, dataset, constants, batches=4):
+    """Random weights, with batch-norms that scale and shift, and the statistics of those weights on real images."""
+    for module in net.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = None
+            nn.init.uniform_(module.weight, 0.5, 1.5)
+            nn.init.normal_(module.bias, std=0.3)
+    return train(net, dataset, constants, steps=0, batch=128, settle=batches)
+
+
+def assert_same_function(loaded, source, constants, dataset):
+    """Logits and input gradients, in float64 so that no ReLU switches by rounding."""
+    answers = []
+    source = copy.deepcopy(source).double()
+    for model in (copy.deepcopy(loaded).double(), lambda pixels: source(normalised(pixels, constants))):
+        pixels = torch.from_numpy(dataset.pixels(range(4))).double().requires_grad_()
+        logits = model(pixels)
+        answers.append((logits, *torch.autograd.grad(logits.square().sum(), pixels)))
+    for ours, theirs in zip(*answers, strict=True):
+        assert theirs.abs().max() > 0
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-8 * theirs.abs().max().item())
+
+
+def sources(network):
+    return {setting.key: setting.source for setting in network.card.settings}
+
+
+def values(network):
+    return {setting.key: setting.value for setting in network.card.settings}
