@@ -58,7 +58,7 @@ def test_bad_files_get_a_plain_reason_and_the_worker_takes_the_next_job(service,
         "empty": b"",
         "cut short|truncated|incomplete": whole[: len(whole) // 2],
         "code": pickle.dumps(Payload(), protocol=2),
-        "limit|unpacks": bomb.getvalue(),
+        "would unpack": bomb.getvalue(),
         "limit|elements": saved({"conv1.weight": torch.zeros(1).expand(100_000, 100_000, 3, 3)}),
     }
     refused = {reason: submit(owner, content) for reason, content in files.items()}
