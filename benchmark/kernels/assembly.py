@@ -19,7 +19,7 @@ from lcabench.benchmark.lca.sparse.simd import LANES
 
 Integers = NDArray[np.int64]
 
-TRANSFORM_COST = 14  # a tile's transform, for each channel, in units of the products of one input channel at one point
+TRANSFORM_COST = 340  # of one channel of a tile, into the points or out of them, in multiplications
 CACHED_WEIGHTS = 200_000  # up to this many stay in a core's own cache from one group of tiles to the next
 LARGE_BLOCK = 4 * ROWS  # the tiles that share one reading of more weights than that
 
@@ -67,7 +67,7 @@ def suits_winograd(layer: Layer) -> bool:
     depth, breadth = _whole_vectors(inputs), _whole_vectors(outputs)
     if tiles == 1 and POINTS * depth * breadth > 16 * CACHED_WEIGHTS:
         return False  # small batches would wait for four times the weights to arrive from memory
-    cost = tiles * (POINTS * depth * breadth + TRANSFORM_COST * LANES * (depth + breadth))
+    cost = tiles * (POINTS * depth * breadth + TRANSFORM_COST * (depth + breadth))
     return cost < 9 * prod(layer.shape[1:]) * inputs * breadth
 
 

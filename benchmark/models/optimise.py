@@ -1,16 +1,17 @@
 """A faster copy of a model that computes the same function."""
 
 import copy
+import dis
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 
 import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from lcabench.benchmark.kernels.inspection import input_shapes, is_plain
-from lcabench.benchmark.lca.layers import LCAConv
-from lcabench.benchmark.models.graph import GraphNetwork
 
 TOLERANCE = 1e-4  # of the largest output
 
@@ -38,8 +39,9 @@ def runs_in_flat_memory(model: nn.Module) -> bool:
 
 def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Module:
     faster = copy.deepcopy(model).requires_grad_(False)
-    with suppress(Exception):  # control flow that depends on the input cannot be traced
-        _fold_batch_norm(faster)
+    for parent in input_shapes(faster, probe):
+        with suppress(Exception):  # not all code can be traced
+            _fold_batch_norm(parent)
     for module in faster.modules():
         if channels_last and type(module) is nn.Conv2d:
             module.to(memory_format=torch.channels_last)
@@ -56,25 +58,38 @@ def _answer(model: nn.Module, probe: Tensor) -> Tensor:
     return output
 
 
+def _fold_batch_norm(parent: nn.Module) -> None:
+    """The parent's own `forward` still runs; only its children change."""
+    kinds = {name: type(child) for name, child in parent.named_children() if is_plain(child)}
+    if not {nn.Conv2d, nn.BatchNorm2d} <= set(kinds.values()):
+        return
+    for first, second in _chained_children(parent):
+        if (kinds.get(first), kinds.get(second)) == (nn.Conv2d, nn.BatchNorm2d):
+            conv, norm = getattr(parent, first), getattr(parent, second)
+            if norm.running_var is not None and not norm.training:
+                setattr(parent, first, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, second, nn.Identity())
+
+
+def _chained_children(parent: nn.Module) -> list[tuple[str, str]]:
+    """The children that are called once, in pairs where the second is the only reader of the first."""
+    if "forward" in vars(parent) or _branches(parent.forward):
+        return []
+    if type(parent).forward is nn.Sequential.forward:
+        return list(pairwise(parent._modules))
+    # Tracing leaves proxies in any attribute that `forward` sets, so it gets a copy of its own.
+    calls = _Tracer().trace(copy.deepcopy(parent)).find_nodes(op="call_module")
+    uses = Counter(call.target for call in calls)
+    once = {call for call in calls if uses[call.target] == 1}
+    pairs = [(call, next(iter(call.users))) for call in calls if call in once and len(call.users) == 1]
+    return [(first.target, second.target) for first, second in pairs if second in once]
+
+
+def _branches(forward: Callable[..., object]) -> bool:
+    """A trace shows one path only. A test for an optional child, which stays None or not, does not count."""
+    return any("_IF_" in each.opname and "NONE" not in each.opname for each in dis.get_instructions(forward))
+
+
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, LCAConv | GraphNetwork) or super().is_leaf_module(module, name)
-
-
-def _fold_batch_norm(model: nn.Module) -> None:
-    """The trace only finds the pairs. The model's own `forward` still runs, so no branch of it is frozen."""
-    # Tracing leaves proxies in any attribute that `forward` sets, so it gets a copy of its own.
-    calls = _Tracer().trace(copy.deepcopy(model)).find_nodes(op="call_module")
-    uses = Counter(call.target for call in calls)
-    for call in calls:
-        source = next(iter(call.all_input_nodes), call)
-        if not (
-            source.op == "call_module" and len(source.users) == 1 and uses[call.target] == uses[source.target] == 1
-        ):
-            continue
-        conv, norm = model.get_submodule(source.target), model.get_submodule(call.target)
-        if not (type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and is_plain(conv) and is_plain(norm)):
-            continue
-        if norm.running_var is not None:
-            model.set_submodule(source.target, fuse_conv_bn_eval(conv, norm))
-            model.set_submodule(call.target, nn.Identity())
+        return True
