@@ -45,10 +45,13 @@ def cases():
 
 def image_case(title, layer, images, *, gradient, goal=None, batch=BATCH, note=""):
     def lcapt_runs():
-        size = best_batch(layer, images, gradient) if batch > 1 else 1
-        theirs = images[: max(size, 3)]
-        call = partial(apply, as_lcapt(layer), theirs, gradient, size)
-        yield Run(call, len(theirs), f"batch {size}", agrees=agree)
+        sizes = {best_batch(layer, images, gradient)} if batch > 1 else {1}
+        if gradient and batch > 1:
+            sizes.add(4)  # a short trial hides what a large batch's history costs in memory
+        for size in sizes:
+            theirs = images[: max(size, 3)]
+            call = partial(apply, as_lcapt(layer), theirs, gradient, size)
+            yield Run(call, len(theirs), f"batch {size}", agrees=agree)
 
     ours = Run(partial(apply, layer, images, gradient, batch), len(images))
     return Case(title, ours, {"lcapt": lcapt_runs}, goal, note)
