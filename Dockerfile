@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.11-slim
 
 # libseccomp confines model processes; Triton compiles its launchers with gcc.
 RUN apt-get update \

@@ -15,11 +15,31 @@ def may_change(user: User | None, evaluation: Evaluation) -> bool:
     return user is not None and user.id == evaluation.owner_id
 
 
+def may_manage(user: User | None, evaluation: Evaluation) -> bool:
+    """To stop, restart or delete. An administrator can, but sees no more than any other user does."""
+    return may_change(user, evaluation) or (user is not None and user.admin)
+
+
+def may_see_weights(user: User | None, evaluation: Evaluation) -> bool:
+    return evaluation.share_weights or may_change(user, evaluation)
+
+
+def require_admin(user: User) -> None:
+    if not user.admin:
+        raise ForbiddenError("Only an administrator can do that.")
+
+
 def get_visible(session: Session, evaluation_id: str, user: User | None) -> Evaluation:
     wanted = select(Evaluation).where(Evaluation.id == evaluation_id, visible_to(user))
     if evaluation_id.isalnum() and (evaluation := session.scalar(wanted)):
         return evaluation
     raise NotFoundError("There is no such submission, or it is private.")
+
+
+def get_managed(session: Session, evaluation_id: str, user: User) -> Evaluation:
+    if may_manage(user, evaluation := get_visible(session, evaluation_id, user)):
+        return evaluation
+    raise ForbiddenError("Only a submission's owner, or an administrator, can do that.")
 
 
 def get_owned(session: Session, evaluation_id: str, user: User) -> Evaluation:

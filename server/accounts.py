@@ -1,23 +1,41 @@
-"""Users and their secrets. Only a secret's hash is stored."""
+"""Users and their roles."""
 
-import hashlib
 import re
-import secrets
-from datetime import timedelta
+from datetime import datetime
 
-from sqlalchemy import ColumnElement, and_, delete, or_, select
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.errors import InputError
-from lcabench.server.tables import Token, TokenKind, User, now
+from lcabench.server import evaluations, quotas
+from lcabench.server.tables import Evaluation, User
 
-SESSION_LIFETIME = timedelta(days=30)
-LIFETIMES = {TokenKind.LINK: timedelta(days=1), TokenKind.SESSION: SESSION_LIFETIME}
+FIRST_USER = "admin"
 USER_NAME = re.compile(r"\w[\w.@+ -]{0,63}")
 
 
+class Standing(BaseModel):
+    model_config = ConfigDict(extra="forbid", from_attributes=True)
+
+    admin: bool = Field(False, description="Invites and disables users, and may stop or delete any public entry.")
+    disabled: bool = Field(
+        False, description="No token or session of theirs works, and their queued work is cancelled."
+    )
+
+
+class Account(BaseModel):
+    id: int
+    name: str
+    admin: bool
+    disabled: bool
+    created_at: datetime
+    usage: quotas.Usage
+
+
 def find_user(session: Session, name: str) -> User | None:
-    return session.scalar(select(User).where(User.name == name.strip()))
+    """Whatever the case, so that nobody can pose as `Admin`."""
+    return session.scalar(select(User).where(func.lower(User.name) == func.lower(name.strip())))
 
 
 def get_user(session: Session, name: str) -> User:
@@ -26,53 +44,47 @@ def get_user(session: Session, name: str) -> User:
     raise InputError(f"There is no user {name!r}. Create one with `lcabench user add NAME`.")
 
 
-def add_user(session: Session, name: str) -> User:
+def add_user(session: Session, name: str, *, admin: bool = False, if_taken: str = "Choose another name.") -> User:
     if not USER_NAME.fullmatch(name := name.strip()):
         raise InputError(
             "A user name has 1 to 64 letters, digits, spaces or . @ + - _ and starts with a letter or digit."
         )
     if find_user(session, name):
-        raise InputError(f"The user {name!r} exists. `lcabench user token NAME` gives them another token.")
-    user = User(name=name)
+        raise InputError(f"The user {name!r} exists. {if_taken}")
+    user = User(name=name, admin=admin)
     session.add(user)
     session.flush()
     return user
 
 
-def issue(session: Session, user: User, kind: TokenKind) -> str:
-    secret = f"lcab_{secrets.token_urlsafe(32)}"
-    lifetime = LIFETIMES.get(kind)
-    session.add(Token(sha256=_sha256(secret), kind=kind, user_id=user.id, expires_at=lifetime and now() + lifetime))
-    return secret
+def change(session: Session, user: User, standing: Standing) -> None:
+    """Take what was given, and leave the rest."""
+    if standing.disabled:
+        for evaluation_id in session.scalars(
+            select(Evaluation.id).filter_by(owner=user).where(evaluations.ACTIVE)
+        ).all():
+            evaluations.cancel(session, evaluations.lock(session, evaluation_id))
+    for name, value in standing.model_dump(exclude_unset=True).items():
+        setattr(user, name, value)
 
 
-def sign_in_link(session: Session, user: User, address: str) -> str:
-    return f"{address.rstrip('/')}/sign-in?token={issue(session, user, TokenKind.LINK)}"
+def describe(session: Session, user: User | None = None) -> list[Account]:
+    """One user's account, or everyone's."""
+    usage = quotas.usage(session, user.id if user else None)
+    stored = [name for name in Account.model_fields if name != "usage"]
+    return [
+        Account(**{name: getattr(each, name) for name in stored}, usage=usage[each.id])
+        for each in ([user] if user else session.scalars(select(User).order_by(func.lower(User.name))))
+    ]
 
 
-def holder(session: Session, secret: str, kind: TokenKind) -> User | None:
-    return session.scalar(select(User).join(Token).where(_matches(secret, kind)))
+def first_user(session: Session) -> User:
+    """The account that `lcabench serve` hands to whoever starts it. It administers unless someone else does."""
+    user = find_user(session, FIRST_USER) or add_user(session, FIRST_USER)
+    user.admin |= not session.scalar(select(func.count()).where(User.admin))
+    return user
 
 
-def spend(session: Session, secret: str, kind: TokenKind) -> User | None:
-    """The secret's holder, once: it works no more afterwards."""
-    user_id = session.scalar(delete(Token).where(_matches(secret, kind)).returning(Token.user_id))
-    return None if user_id is None else session.get(User, user_id)
-
-
-def csrf_token(session_secret: str) -> str:
-    """Pages send this with each change. Another site can make a browser send the cookie, but cannot compute this."""
-    return _sha256(f"csrf/{session_secret}")
-
-
-def delete_expired(session: Session) -> None:
-    session.execute(delete(Token).where(Token.expires_at < now()))
-
-
-def _matches(secret: str, kind: TokenKind) -> ColumnElement[bool]:
-    unexpired = or_(Token.expires_at.is_(None), Token.expires_at > now())
-    return and_(Token.sha256 == _sha256(secret), Token.kind == kind, unexpired)
-
-
-def _sha256(secret: str) -> str:
-    return hashlib.sha256(secret.strip().encode()).hexdigest()
+def administered(session: Session) -> bool:
+    """Whether an administrator has ever signed in."""
+    return bool(session.scalar(select(func.count()).where(User.admin, User.signed_in_at.is_not(None))))

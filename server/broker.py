@@ -10,12 +10,13 @@ from sqlalchemy.pool import NullPool
 
 WAKE_TASK = "lcabench.work"
 EMBEDDED_PREFIX = "sqla+"
+SOCKET_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
 
 class Broker:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, redeliver_seconds: float) -> None:
         self.url = url
         self.celery = Celery("lcabench", broker=url, set_as_current=False)
         self.celery.conf.update(
@@ -27,6 +28,14 @@ class Broker:
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,
         )
+        if not url.startswith(EMBEDDED_PREFIX):
+            self.celery.conf.broker_transport_options = {
+                "visibility_timeout": redeliver_seconds,
+                # An upload does not wait long for a Redis that has stopped answering.
+                "socket_timeout": SOCKET_SECONDS,
+                "socket_connect_timeout": SOCKET_SECONDS,
+                "max_retries": 0,
+            }
 
     def wake(self, workers: int = 1) -> None:
         try:

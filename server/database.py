@@ -1,6 +1,7 @@
 """Connections, and the clock that leases run on."""
 
 import sqlite3
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Double, Engine, create_engine, event
@@ -8,11 +9,19 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 
-def connect(url: str) -> Engine:
-    engine = create_engine(url, pool_pre_ping=True)
+def connect(url: str, idle_seconds: float = 0) -> Engine:
+    """PostgreSQL ends a transaction that stays idle for `idle_seconds`, so a frozen process keeps no lock for ever."""
+    engine = create_engine(url, pool_pre_ping=True, hide_parameters=True)  # which would otherwise reach the log
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _configure_sqlite)
+    else:
+        event.listen(engine, "connect", partial(_configure_postgresql, idle_seconds))
     return engine
+
+
+def _configure_postgresql(idle_seconds: float, connection: Any, _record: object) -> None:
+    connection.execute(f"SET idle_in_transaction_session_timeout = {round(1000 * idle_seconds)}")
+    connection.commit()
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:

@@ -40,6 +40,7 @@ class Details(BaseModel):
 
     name: Name = Field("", description="By default, the file's name.")
     public: bool = Field(True, description="A private entry is seen by its owner alone, and is not ranked.")
+    share_weights: bool = Field(False, description="Whether all who can see the entry may download its weights.")
     extra_data: bool = Field(False, description="Whether training used data from outside the track's training set.")
     paper_url: Link = ""
     code_url: Link = ""

@@ -26,6 +26,14 @@ class ConflictError(InputError):
     """The request is sound, but not in the entry's present state."""
 
 
+class TooManyError(InputError):
+    """The same request can succeed later."""
+
+    def __init__(self, message: str, wait_seconds: int = 60) -> None:
+        super().__init__(message)
+        self.headers = {"Retry-After": str(wait_seconds)}
+
+
 @contextmanager
 def blaming(field: str) -> Iterator[None]:
     try:

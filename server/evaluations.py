@@ -4,15 +4,17 @@ Every change starts with `lock`, so changes to one evaluation happen one at a ti
 """
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, and_, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, and_, delete, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.audit.findings import next_plan
+from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit
 from lcabench.benchmark.measurements import OVERALL, Measurements
@@ -20,11 +22,14 @@ from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.results import Inspection, Status, Summary
 from lcabench.benchmark.shards import Measured, split
 from lcabench.server.errors import ConflictError, NotFoundError
+from lcabench.server.storage import Stored
 from lcabench.server.tables import INSPECTION, RANKED_SCORES, Evaluation, ExhibitRow, Job, JobState, ResultRow, now
 
 ACTIVE = Evaluation.status.in_([status for status in Status if status.active])
 MAX_ERROR_LENGTH = 2000
 RETRY_WINDOW = timedelta(days=1)  # how long an upload is kept when the service failed to read it
+
+log = logging.getLogger(__name__)
 
 
 def lock(session: Session, evaluation_id: str) -> Evaluation:
@@ -36,17 +41,21 @@ def lock(session: Session, evaluation_id: str) -> Evaluation:
     raise NotFoundError("The submission has been deleted.")
 
 
-def awaits_inspection(evaluation: Evaluation) -> bool:
-    """Whether the upload is still to be read, now or on a retry."""
-    if evaluation.model_hash or evaluation.refused or evaluation.status == Status.CANCELLED:
-        return False
-    return evaluation.finished_at is None or now() - evaluation.finished_at < RETRY_WINDOW
+def awaiting_inspection() -> ColumnElement[bool]:
+    """Selects those whose upload is still to be read, now or on a retry."""
+    recent = or_(Evaluation.finished_at.is_(None), Evaluation.finished_at > now() - RETRY_WINDOW)
+    return and_(Evaluation.model_hash.is_(None), ~Evaluation.refused, Evaluation.status != Status.CANCELLED, recent)
 
 
-def record_inspection(session: Session, evaluation: Evaluation, found: Inspection, converted_sha256: str) -> None:
+def queue_inspection(session: Session, evaluation: Evaluation) -> None:
+    dataset = datasets.digest(get_track(evaluation.track))
+    session.add(Job(evaluation_id=evaluation.id, family=INSPECTION, family_hash=dataset))
+
+
+def record_inspection(session: Session, evaluation: Evaluation, found: Inspection, converted: Stored) -> None:
     function = found.card.weights_sha256 + found.card.description.model_dump_json()
     evaluation.inspection, evaluation.architecture = found, found.card.architecture
-    evaluation.converted_sha256 = converted_sha256
+    evaluation.converted_sha256, evaluation.stored_bytes = converted
     evaluation.model_hash = hashlib.sha256(function.encode()).hexdigest()
     evaluation.activity = None
     if evaluation.preview:
@@ -101,9 +110,9 @@ def retry(session: Session, evaluation: Evaluation) -> None:
     if evaluation.inspection:
         evaluation.refused = False
         schedule(session, evaluation)
-    elif awaits_inspection(evaluation):
+    elif session.scalar(select(exists().where(Evaluation.id == evaluation.id, awaiting_inspection()))):
         evaluation.status, evaluation.error, evaluation.finished_at = Status.QUEUED, None, None
-        session.add(Job(evaluation_id=evaluation.id, family=INSPECTION))
+        queue_inspection(session, evaluation)
     else:
         raise ConflictError("The file was not kept. Upload it again.")
 
@@ -216,6 +225,7 @@ def _rank(evaluation: Evaluation, complete: Measurements | None) -> None:
 
 def _end(session: Session, evaluation: Evaluation, status: Status) -> None:
     evaluation.status, evaluation.activity, evaluation.finished_at = status, None, now()
+    log.info("Evaluation %s ends as %s%s", evaluation.id, status, f": {evaluation.error!r}" if evaluation.error else "")
     if status != Status.DONE:
         evaluation.request_hash = None  # so that sending the file again starts afresh
     session.execute(delete(Job).where(Job.evaluation_id == evaluation.id, Job.state != JobState.DONE))

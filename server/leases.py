@@ -1,22 +1,24 @@
 """The queue. A worker leases a job, renews the lease while it works, and settles it once."""
 
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, SQLColumnExpression, and_, delete, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, SQLColumnExpression, and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.results import Status
-from lcabench.server import evaluations
+from lcabench.server import evaluations, fleet
 from lcabench.server.database import Clock
 from lcabench.server.errors import NotFoundError
 from lcabench.server.service import Service
-from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, Worker
+from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, User
 
 MAX_FAILURES = 3
 CANDIDATES = 8  # evaluations to try, in case other workers take the first ones' last jobs
+ROUNDS = 20  # of looking for them, after which a worker waits for its next wake-up
 
 
 class LeaseLostError(Exception):
@@ -27,6 +29,7 @@ class LeaseLostError(Exception):
 class Lease:
     job: Job
     evaluation: Evaluation
+    started: float = field(default_factory=time.monotonic)
 
     @property
     def held(self) -> ColumnElement[bool]:
@@ -34,22 +37,17 @@ class Lease:
 
 
 def turn_order(prefer: str | None = None) -> list[SQLColumnExpression[Any]]:
-    """Inspections and evaluations with no results go first, then the one whose model is warm, then the longest wait."""
+    """Among one user's evaluations: inspections and those with no results, then the warm one, then the longest wait."""
     fresh = [Evaluation.model_hash.is_not(None), Evaluation.served_at > 0]
     return [*fresh, Evaluation.id != (prefer or ""), Evaluation.served_at, Evaluation.created_at]
 
 
 def claim(service: Service, hashes: Collection[str], prefer: str | None = None) -> Lease | None:
-    """Lease the next inspection, or the next shard whose family hash is among `hashes`."""
-    claimable = and_(Job.state == JobState.WAITING, or_(Job.family == INSPECTION, Job.family_hash.in_(hashes)))
-    turns = (
-        select(Evaluation.id)
-        .where(evaluations.ACTIVE, exists().where(Job.evaluation_id == Evaluation.id, claimable))
-        .order_by(*turn_order(prefer))
-        .limit(CANDIDATES)
-    )
+    """Lease the next job whose hash is among `hashes`, or an inspection whose dataset no worker has downloaded yet."""
     with service.sessions() as session:
-        for evaluation_id in session.scalars(turns).all():
+        to_download = and_(Job.family == INSPECTION, Job.family_hash.not_in(fleet.held_hashes(session)))
+        claimable = and_(Job.state == JobState.WAITING, or_(Job.family_hash.in_(hashes), to_download))
+        for evaluation_id in _candidates(session, claimable, prefer):
             first = select(Job.id).where(Job.evaluation_id == evaluation_id, claimable).order_by(Job.id).limit(1)
             job = session.scalar(
                 update(Job)
@@ -81,6 +79,9 @@ def holding(service: Service, lease: Lease) -> Iterator[tuple[Session, Evaluatio
         if not (job := session.scalar(select(Job).where(lease.held))):
             raise LeaseLostError
         yield session, evaluation, job
+        session.flush()  # first, so that the owner's row, which their other jobs need too, is locked only briefly
+        yields_until = Clock() + (time.monotonic() - lease.started)
+        session.execute(update(User).filter_by(id=evaluation.owner_id).values(yields_until=yields_until))
 
 
 def release(service: Service, lease: Lease, failure: str | None = None) -> None:
@@ -97,25 +98,22 @@ def expired(session: Session) -> list[Lease]:
     return [Lease(job, evaluation) for job, evaluation in session.execute(overdue)]
 
 
-def announce(service: Service, worker_id: str, *, busy: bool) -> None:
-    with service.sessions.begin() as session:
-        session.merge(Worker(id=worker_id, busy=busy, alive_until=_deadline(service)))
-
-
-def retire(service: Service, worker_id: str) -> None:
-    with service.sessions.begin() as session:
-        session.execute(delete(Worker).where(Worker.id == worker_id))
-
-
-def live_workers(session: Session, *conditions: ColumnElement[bool]) -> int:
-    return session.scalar(select(func.count()).where(Worker.alive_until > Clock(), *conditions)) or 0
-
-
-def wake_idle_workers(service: Service) -> None:
-    with service.sessions() as session:
-        waiting = session.scalar(select(exists().where(Job.state == JobState.WAITING)))
-        idle = live_workers(session, ~Worker.busy) if waiting else 0
-    service.broker.wake(idle)
+def _candidates(session: Session, claimable: ColumnElement[bool], prefer: str | None) -> Iterator[str]:
+    """Evaluations with work, best first, until none is left. The user who holds the fewest workers goes first."""
+    leased = select(Evaluation.owner_id, func.count().label("jobs")).join(Job).where(Job.state == JobState.LEASED)
+    shares = leased.group_by(Evaluation.owner_id).subquery()
+    turns = (
+        select(Evaluation.id)
+        .join(User)
+        .outerjoin(shares, shares.c.owner_id == User.id)
+        .where(evaluations.ACTIVE, exists().where(Job.evaluation_id == Evaluation.id, claimable))
+        .order_by(func.coalesce(shares.c.jobs, 0), User.yields_until, *turn_order(prefer))
+        .limit(CANDIDATES)
+    )
+    for _ in range(ROUNDS):
+        if not (found := session.scalars(turns).all()):
+            return
+        yield from found
 
 
 def _start_turn(session: Session, job: Job) -> Evaluation | None:

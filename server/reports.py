@@ -11,9 +11,9 @@ from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES
 from lcabench.benchmark.results import Result, Scores, warnings_of
-from lcabench.server import evaluations, leases
+from lcabench.server import evaluations, fleet, leases
 from lcabench.server.details import Details
-from lcabench.server.tables import Evaluation, Job, JobState
+from lcabench.server.tables import Evaluation, Job, JobState, User
 
 
 class Progress(BaseModel):
@@ -89,12 +89,16 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
             typical = evaluation.inspection.seconds_per_pass * family.passes * len(plan.seeds)
             seconds_left += (seconds / done if done else typical) * (plan.samples - done)
             fraction += family.passes * done / plan.work
+    workers = fleet.live_workers(session)
+    stranded = workers and session.scalar(
+        select(exists().where(Job.evaluation_id == evaluation.id, fleet.stranded(session)))
+    )
     return Progress(
         fraction=fraction,
         seconds_left=seconds_left,
         place_in_queue=_place_in_queue(session, evaluation),
-        activity=evaluation.activity,
-        workers=leases.live_workers(session),
+        activity="Waiting for a worker that holds its dataset" if stranded else evaluation.activity,
+        workers=workers,
     )
 
 
@@ -108,6 +112,7 @@ def expected_seconds(evaluation: Evaluation) -> dict[str, float]:
 
 def _place_in_queue(session: Session, evaluation: Evaluation) -> int | None:
     served = exists().where(Job.evaluation_id == Evaluation.id, Job.state == JobState.LEASED)
-    waiting = select(Evaluation.id).where(evaluations.ACTIVE, ~served).order_by(*leases.turn_order())
+    own_place = func.row_number().over(partition_by=Evaluation.owner_id, order_by=leases.turn_order())
+    waiting = select(Evaluation.id).join(User).where(evaluations.ACTIVE, ~served).order_by(own_place, User.yields_until)
     ids = session.scalars(waiting).all()
     return ids.index(evaluation.id) + 1 if evaluation.id in ids else None

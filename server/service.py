@@ -5,6 +5,7 @@ from sqlalchemy.orm import sessionmaker
 from lcabench.benchmark.home import home
 from lcabench.server.broker import Broker
 from lcabench.server.database import connect
+from lcabench.server.rates import Rate
 from lcabench.server.settings import Settings
 from lcabench.server.storage import Storage
 
@@ -13,10 +14,12 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
         self.settings = settings
-        self.engine = connect(settings.database_url)
+        self.engine = connect(settings.database_url, idle_seconds=3 * settings.lease_seconds)
         self.sessions = sessionmaker(self.engine, expire_on_commit=False)
-        self.storage = Storage(settings.storage_folder)
-        self.broker = Broker(settings.broker_url)
+        self.storage = Storage(settings.storage_url)
+        self.broker = Broker(settings.broker_url, settings.lease_seconds)
+        self.upload_rate = Rate(settings.upload_rate, "uploads")
+        self.sign_in_rate = Rate(settings.sign_in_rate, "failed attempts to sign in")
 
     def close(self) -> None:
         self.broker.celery.close()

@@ -1,11 +1,16 @@
 """The service's configuration, from `LCABENCH_*` variables. With none set, everything is embedded."""
 
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import ByteSize, Field, PositiveFloat, field_validator
+import limits
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from lcabench.benchmark.home import home
+
+Rate = Annotated[str, AfterValidator(lambda rate: str(limits.parse(rate)))]  # as in 30/minute
 
 
 class Settings(BaseSettings):
@@ -15,10 +20,20 @@ class Settings(BaseSettings):
     # A file of its own, because the transport takes a write lock at every poll.
     broker_url: str = Field(default_factory=lambda: f"sqla+sqlite:///{home() / 'broker.db'}")
     storage_url: str = Field(default_factory=lambda: str(home() / "checkpoints"))
+
+    public_url: str | None = None  # what users type, when a proxy stands before the server
+    trusted_proxies: str = "127.0.0.1,::1"  # whose X-Forwarded-For and X-Forwarded-Proto are believed
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
+
     max_upload: ByteSize = ByteSize(2 * 2**30)
     max_memory: ByteSize = ByteSize(8 * 2**30)  # resident, for a process that reads or runs a model
     max_seconds: PositiveFloat = 1800  # for one conversion, inspection or shard
     lease_seconds: PositiveFloat = 20
+
+    max_queued: PositiveInt = 1000  # unfinished submissions, for each user
+    max_stored: ByteSize = ByteSize(200 * 2**30)  # for each user
+    upload_rate: Rate = "10000/hour"  # for each user
+    sign_in_rate: Rate = "30/minute"  # of failures, for each address
 
     @field_validator("database_url")
     @classmethod
@@ -28,11 +43,21 @@ class Settings(BaseSettings):
 
     @field_validator("storage_url")
     @classmethod
-    def _is_a_folder(cls, url: str) -> str:
-        if "://" in url.removeprefix("file://"):
-            raise ValueError("must be a folder that the server and every worker can reach")
-        return url.removeprefix("file://")
+    def _is_a_folder_or_s3(cls, url: str) -> str:
+        if "://" not in (path := url.removeprefix("file://")):
+            return str(Path(path).expanduser().absolute())
+        if not url.startswith("s3://"):
+            raise ValueError("must be a folder that the server and every worker can reach, or s3://BUCKET/PREFIX")
+        if not find_spec("s3fs"):
+            raise ValueError("S3 needs `pip install 'lcabench[s3]'`")
+        return url.rstrip("/")
 
-    @property
-    def storage_folder(self) -> Path:
-        return Path(self.storage_url).expanduser().absolute()
+    @field_validator("public_url")
+    @classmethod
+    def _is_an_origin(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        scheme, _, host = url.rstrip("/").lower().partition("://")
+        if scheme not in ("http", "https") or not host or "/" in host:
+            raise ValueError("must be an address with no path, such as https://bench.example.org")
+        return f"{scheme}://{host}"

@@ -1,12 +1,23 @@
-"""Checkpoint files: an upload is kept until it is inspected, and its converted form under its content hash."""
+"""Checkpoint files, in a folder or in S3.
+
+An upload is kept until it is inspected, and its converted form under its content hash.
+"""
 
 import hashlib
-import shutil
+import secrets
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import IO, NamedTuple
 
+import fsspec
+
 CHUNK_BYTES = 2**20
+UPLOADS, MODELS = "uploads", "models"
+
+
+class StorageError(Exception):
+    """The storage as a whole cannot be used just now."""
 
 
 class Stored(NamedTuple):
@@ -14,47 +25,82 @@ class Stored(NamedTuple):
     size: int
 
 
+def upload_name(evaluation_id: str) -> str:
+    return f"{UPLOADS}/{evaluation_id}"
+
+
+def companion_name(evaluation_id: str) -> str:
+    """The second file of an ONNX model whose weights are outside its graph."""
+    return f"{UPLOADS}/{evaluation_id}.companion"
+
+
+def model_name(sha256: str) -> str:
+    return f"{MODELS}/{sha256}.safetensors"
+
+
 class Storage:
-    def __init__(self, folder: Path) -> None:
-        self._uploads, self._models = folder / "uploads", folder / "models"
-        for path in (self._uploads, self._models):
-            path.mkdir(parents=True, exist_ok=True)
+    def __init__(self, url: str) -> None:
+        self._remote = url.startswith("s3://")
+        # S3's client would remember listings that other processes have made untrue.
+        options = {"use_listings_cache": False} if self._remote else {"auto_mkdir": True}
+        self._files, self._root = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
 
-    def upload_folder(self, evaluation_id: str) -> Path:
-        return self._uploads / evaluation_id
+    def write(self, name: str, source: IO[bytes]) -> Stored:
+        digest, size = hashlib.sha256(), 0
+        with self._reaching(), self._files.open(self._path(name), "wb") as file:
+            while chunk := source.read(CHUNK_BYTES):
+                digest.update(chunk)
+                file.write(chunk)
+                size += len(chunk)
+        return Stored(digest.hexdigest(), size)
 
-    def upload(self, evaluation_id: str) -> Path:
-        return self.upload_folder(evaluation_id) / "checkpoint"
+    def keep_model(self, converted: IO[bytes]) -> Stored:
+        """Under a draft's name at first, because another worker may be reading the same model."""
+        draft = f"{MODELS}/{secrets.token_hex(8)}.draft"
+        try:
+            stored = self.write(draft, converted)
+        except OSError:
+            self.delete(draft)
+            raise
+        with self._reaching():
+            self._files.mv(self._path(draft), self._path(model_name(stored.sha256)))
+        return stored
 
-    def companion(self, evaluation_id: str) -> Path:
-        """The second file of an ONNX model whose weights are outside its graph."""
-        return self.upload_folder(evaluation_id) / "companion"
+    def read(self, name: str) -> Iterator[bytes]:
+        with self._reaching(), self._files.open(self._path(name), "rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
 
-    def model(self, sha256: str) -> Path:
-        return self._models / f"{sha256}.safetensors"
+    def has(self, name: str) -> bool:
+        with self._reaching():
+            return bool(self._files.exists(self._path(name)))
 
-    def models(self) -> Iterator[Path]:
-        return self._models.iterdir()
+    def names(self, folder: str) -> list[str]:
+        with self._reaching():
+            return [f"{folder}/{path.rpartition('/')[2]}" for path in self._files.find(self._path(folder))]
 
-    def upload_folders(self) -> Iterator[Path]:
-        return self._uploads.iterdir()
+    def modified(self, name: str) -> datetime:
+        with self._reaching():
+            moment: datetime = self._files.modified(self._path(name))
+        return moment
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError), self._reaching():
+            self._files.rm_file(self._path(name))
 
     def discard_upload(self, evaluation_id: str) -> None:
-        shutil.rmtree(self.upload_folder(evaluation_id), ignore_errors=True)
+        with suppress(StorageError):  # the sweeper will find them
+            self.delete(upload_name(evaluation_id))
+            self.delete(companion_name(evaluation_id))
 
-    def keep_model(self, converted: Path) -> str:
-        """Move a converted file from its upload's folder into place, and return its hash."""
-        with converted.open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        converted.replace(self.model(sha256))
-        return sha256
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
 
-
-def write(source: IO[bytes], target: Path) -> Stored:
-    target.parent.mkdir(exist_ok=True)
-    digest = hashlib.sha256()
-    with target.open("wb") as file:
-        while chunk := source.read(CHUNK_BYTES):
-            digest.update(chunk)
-            file.write(chunk)
-        return Stored(digest.hexdigest(), file.tell())
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # S3's client has no one base for its errors
+            if self._remote and not isinstance(error, FileNotFoundError):
+                raise StorageError(f"{type(error).__name__}: {error}") from error
+            raise

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import secrets
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import IO, NamedTuple
@@ -14,11 +13,12 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.protocol import DEFAULT_PROFILE
-from lcabench.server import accounts, evaluations, storage
+from lcabench.server import accounts, evaluations, quotas
 from lcabench.server.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import ConflictError
+from lcabench.server.errors import ConflictError, ForbiddenError, TooManyError
 from lcabench.server.service import Service
-from lcabench.server.tables import INSPECTION, Evaluation, Job, User
+from lcabench.server.storage import Stored, companion_name, upload_name
+from lcabench.server.tables import Evaluation, User, new_id
 
 EXAMPLES_OWNER = "lcabench"
 
@@ -46,10 +46,9 @@ def submit(
     evaluation.track, evaluation.settings = upload.track, upload.settings
     with ExitStack() as unless_new:
         unless_new.callback(service.storage.discard_upload, evaluation.id)
-        evaluation.file_sha256, evaluation.file_bytes = storage.write(
-            upload.file, service.storage.upload(evaluation.id)
-        )
-        companion = upload.companion and storage.write(upload.companion, service.storage.companion(evaluation.id))
+        evaluation.file_sha256, evaluation.file_bytes = service.storage.write(upload_name(evaluation.id), upload.file)
+        companion = service.storage.write(companion_name(evaluation.id), upload.companion) if upload.companion else None
+        evaluation.stored_bytes = evaluation.file_bytes + (companion.size if companion else 0)
         accepted = _accept(service, evaluation, content=[evaluation.file_sha256, companion])
         if accepted.new:
             unless_new.pop_all()
@@ -61,7 +60,14 @@ def resubmit(service: Service, owner: User, source: Evaluation, profile: str, de
     if source.inspection is None:
         raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
     evaluation = _draft(owner, profile, details, source.file_name, preview=False)
-    for name in ("track", "settings", "file_sha256", "file_bytes", *(() if source.preview else ("style",))):
+    for name in (
+        "track",
+        "settings",
+        "file_sha256",
+        "file_bytes",
+        "stored_bytes",
+        *(() if source.preview else ("style",)),
+    ):
         setattr(evaluation, name, getattr(source, name))
     return _accept(service, evaluation, content=[source.model_hash], source=source)
 
@@ -73,9 +79,9 @@ def submit_examples(service: Service) -> None:
             return
         owner = accounts.add_user(session, EXAMPLES_OWNER)
     for example in EXAMPLES.values():
-        with example.path.open("rb") as file:
+        with example.path.open("rb") as file, suppress(TooManyError, ForbiddenError):  # the limits may be that low
             upload = Upload(file, example.path.name, example.track, settings={})
-            submit(service, owner, upload, DEFAULT_PROFILE, Details(name=example.title))
+            submit(service, owner, upload, DEFAULT_PROFILE, Details(name=example.title, share_weights=True))
 
 
 def amend(evaluation: Evaluation, details: Details) -> None:
@@ -90,9 +96,7 @@ def amend(evaluation: Evaluation, details: Details) -> None:
 def _draft(owner: User, profile: str, details: Details, file_name: str, preview: bool) -> Evaluation:
     fields = details.model_dump(include=set(Details.model_fields))
     fields |= {"name": details.name or file_name, "public": details.public and not preview}
-    return Evaluation(
-        id=secrets.token_hex(8), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields
-    )
+    return Evaluation(id=new_id(), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields)
 
 
 def _accept(
@@ -104,6 +108,7 @@ def _accept(
     try:
         with service.sessions.begin() as session:
             _insert(session, evaluation, source)
+            quotas.enforce(session, service.settings, evaluation.owner_id, uploaded=source is None)
     except IntegrityError:
         with service.sessions() as session:
             earlier = session.scalar(select(Evaluation).where(Evaluation.request_hash == request_hash))
@@ -121,6 +126,7 @@ def _insert(session: Session, evaluation: Evaluation, source: Evaluation | None)
     session.add(evaluation)
     session.flush()
     if source and source.inspection and source.converted_sha256:
-        evaluations.record_inspection(session, evaluation, source.inspection, source.converted_sha256)
+        converted = Stored(source.converted_sha256, source.stored_bytes)
+        evaluations.record_inspection(session, evaluation, source.inspection, converted)
     else:
-        session.add(Job(evaluation_id=evaluation.id, family=INSPECTION))
+        evaluations.queue_inspection(session, evaluation)

@@ -2,26 +2,26 @@
 
 import logging
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from sqlalchemy import delete, select
+from sqlalchemy.exc import OperationalError
 
 from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import DEFAULT_PROFILE
 from lcabench.benchmark.results import Status
-from lcabench.server import accounts, evaluations, leases
-from lcabench.server.database import Clock
+from lcabench.server import evaluations, fleet, invitations, leases, tokens
 from lcabench.server.service import Service
+from lcabench.server.storage import MODELS, UPLOADS, StorageError, companion_name, model_name, upload_name
 from lcabench.server.tables import Evaluation, Worker, now
 
 INTERVAL_SECONDS = 2
 ROUNDS_BETWEEN_TIDYING = 30
 PREVIEW_LIFETIME = timedelta(hours=1)
-ORPHAN_SECONDS = 3600  # a younger file with no row may be about to get one
+ORPHAN_AGE = timedelta(hours=1)  # a younger file with no row may be about to get one
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +42,12 @@ def _sweep_until(service: Service, stop: threading.Event) -> None:
     rounds = 0
     while not stop.wait(INTERVAL_SECONDS):
         rounds += 1
-        chores = [requeue_expired, rerun_outdated, leases.wake_idle_workers, discard_read_uploads]
-        for chore in chores if rounds % ROUNDS_BETWEEN_TIDYING else [*chores, tidy]:
+        chores = [requeue_expired, rerun_outdated, fleet.wake_idle_workers]
+        for chore in chores if rounds % ROUNDS_BETWEEN_TIDYING else [*chores, tidy, delete_unused_files]:
             try:
                 chore(service)
+            except (OperationalError, StorageError) as error:
+                log.warning("%s has to wait: %s", chore.__name__, error)
             except Exception:
                 log.exception("%s failed, and will be tried again", chore.__name__)
 
@@ -73,25 +75,23 @@ def rerun_outdated(service: Service) -> None:
                     evaluations.schedule(session, evaluation)
 
 
-def discard_read_uploads(service: Service) -> None:
-    """Delete uploads that no inspection waits for: cancelled ones, and those that a crash left behind."""
-    for folder in service.storage.upload_folders():
-        with service.sessions() as session, suppress(FileNotFoundError):
-            if evaluation := session.get(Evaluation, folder.name):
-                needed = evaluations.awaits_inspection(evaluation)
-            else:
-                needed = time.time() - folder.stat().st_mtime < ORPHAN_SECONDS
-            if not needed:
-                service.storage.discard_upload(folder.name)
-
-
 def tidy(service: Service) -> None:
     with service.sessions.begin() as session:
-        accounts.delete_expired(session)
-        session.execute(delete(Worker).where(Worker.alive_until < Clock()))
+        tokens.delete_expired(session)
+        invitations.delete_closed(session)
+        session.execute(delete(Worker).where(~fleet.ALIVE))
         session.execute(delete(Evaluation).where(Evaluation.preview, Evaluation.created_at < now() - PREVIEW_LIFETIME))
-        in_use = set(session.scalars(select(Evaluation.converted_sha256).distinct()))
-    for model in service.storage.models():
-        if model.stem not in in_use and time.time() - model.stat().st_mtime > ORPHAN_SECONDS:
-            model.unlink()
     service.broker.prune()
+
+
+def delete_unused_files(service: Service) -> None:
+    """Models that no entry evaluates, and uploads that no inspection waits for."""
+    stored = {name for folder in (UPLOADS, MODELS) for name in service.storage.names(folder)}
+    with service.sessions() as session:
+        unread = session.scalars(select(Evaluation.id).where(evaluations.awaiting_inspection())).all()
+        models = session.scalars(select(Evaluation.converted_sha256).distinct()).all()
+    needed = {*map(upload_name, unread), *map(companion_name, unread), *map(model_name, filter(None, models))}
+    for name in stored - needed:
+        with suppress(FileNotFoundError):
+            if now() - service.storage.modified(name) > ORPHAN_AGE:
+                service.storage.delete(name)

@@ -1,5 +1,6 @@
 """The tables. They, not the broker's messages, are the truth about every job."""
 
+import secrets
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -18,6 +19,10 @@ RANKED_SCORES = ("overall", "clean", "corruption", "cifar10c", "pgd", "bandits",
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
 
 
 class Moment(TypeDecorator[datetime]):
@@ -69,7 +74,11 @@ class User(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
+    admin: Mapped[bool] = mapped_column(default=False)
+    disabled: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
+    signed_in_at: Mapped[datetime | None]
+    yields_until: Mapped[float] = mapped_column(default=0)  # after a job, others go first for as long as it took
 
 
 class TokenKind(StrEnum):
@@ -81,10 +90,26 @@ class TokenKind(StrEnum):
 class Token(Base):
     __tablename__ = "tokens"
 
-    sha256: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    sha256: Mapped[str] = mapped_column(unique=True)
     kind: Mapped[TokenKind]
-    user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"))
+    name: Mapped[str] = mapped_column(default="")
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"), index=True)
+    parent_id: Mapped[str | None] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))  # it began this session
+    created_at: Mapped[datetime] = mapped_column(default=now)
     expires_at: Mapped[datetime | None]
+
+    user: Mapped[User] = relationship()
+
+
+class Invitation(Base):
+    __tablename__ = "invitations"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    sha256: Mapped[str] = mapped_column(unique=True)
+    note: Mapped[str]
+    uses_left: Mapped[int]
+    expires_at: Mapped[datetime]
 
 
 class Evaluation(Base):
@@ -109,6 +134,7 @@ class Evaluation(Base):
     profile: Mapped[str]
     settings: Mapped[dict[str, Any]]
     public: Mapped[bool]
+    share_weights: Mapped[bool]
     extra_data: Mapped[bool]
     paper_url: Mapped[str]
     code_url: Mapped[str]
@@ -120,6 +146,7 @@ class Evaluation(Base):
     file_name: Mapped[str]
     file_sha256: Mapped[str]
     file_bytes: Mapped[int] = mapped_column(BigInteger)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)  # the upload's at first, and then the converted file's
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     # As inspected
@@ -175,7 +202,7 @@ class Job(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"))
     family: Mapped[str]
-    family_hash: Mapped[str | None]
+    family_hash: Mapped[str]  # for an inspection, the dataset's
     start: Mapped[int] = mapped_column(default=0)
     stop: Mapped[int] = mapped_column(default=0)
 
@@ -241,4 +268,6 @@ class Worker(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     busy: Mapped[bool]
+    device: Mapped[str]
+    hashes: Mapped[str]  # of the jobs that its data lets it do, with spaces between
     alive_until: Mapped[float]

@@ -1,5 +1,6 @@
 """Ways to drive the service: in this process, or as the real `lcabench serve`."""
 
+import io
 import os
 import re
 import signal
@@ -17,12 +18,12 @@ from lcabench.app import create_app
 from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.plan import current_hashes
 from lcabench.benchmark.results import Inspection
 from lcabench.benchmark.shards import STANDING, Measured
 from lcabench.benchmark.training.recipes import RECIPES
-from lcabench.server import accounts, evaluations, leases
-from lcabench.server.tables import INSPECTION, JobState, TokenKind
+from lcabench.server import accounts, evaluations, fleet, leases, tokens
+from lcabench.server.storage import upload_name
+from lcabench.server.tables import INSPECTION, JobState
 from lcabench.workers.jobs import Jobs
 from lcabench.workers.processes import Nursery
 from lcabench.workers.worker import Worker
@@ -33,12 +34,12 @@ RESNET = EXAMPLES["digits-resnet"].path
 LCABENCH = [sys.executable, "-P", "-m", "lcabench.cli"]
 
 
-def client_for(service, name=None):
+def client_for(service, name=None, admin=False):
     client = TestClient(create_app(service))
     if name:
         with service.sessions.begin() as session:
-            user = accounts.find_user(session, name) or accounts.add_user(session, name)
-            client.headers["Authorization"] = f"Bearer {accounts.issue(session, user, TokenKind.API)}"
+            user = accounts.find_user(session, name) or accounts.add_user(session, name, admin=admin)
+            client.headers["Authorization"] = f"Bearer {tokens.create_api_token(session, user, 'tests').secret}"
     return client
 
 
@@ -50,6 +51,11 @@ def owner(service):
 @pytest.fixture
 def other(service):
     return client_for(service, "other")
+
+
+@pytest.fixture
+def admin(service):
+    return client_for(service, "admin", admin=True)
 
 
 @pytest.fixture
@@ -70,7 +76,7 @@ def submit(client, content=b"weights", **fields):
 
 
 def claim(service, prefer=None):
-    return leases.claim(service, current_hashes(TRACKS.values()), prefer)
+    return leases.claim(service, fleet.hashes_of(TRACKS.values()), prefer)
 
 
 def settle(service, lease, skill=0.6, symptoms=0):
@@ -90,7 +96,11 @@ def settle(service, lease, skill=0.6, symptoms=0):
                 warnings=[],
             )
             found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software={}, portrait=None)
-            return evaluations.record_inspection(session, evaluation, found, evaluation.file_sha256)
+            converted = service.storage.keep_model(
+                io.BytesIO(b"".join(service.storage.read(upload_name(evaluation.id))))
+            )
+            service.storage.discard_upload(evaluation.id)
+            return evaluations.record_inspection(session, evaluation, found, converted)
         plan = evaluation.plan
         images, cells = plan.indices[:, job.shard.positions], len(plan.family(job.family).cells)
         hardness = np.random.default_rng(cells).random((plan.test_size, cells))[images]

@@ -8,14 +8,14 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
 from lcabench.server.api.problems import Problem
-from lcabench.web import pages, sign_in
+from lcabench.web import pages, service_pages, sign_in
 from lcabench.web.rendering import PLOTLY_URL, render
 
 
 def add_to(app: FastAPI) -> None:
     app.add_api_route(PLOTLY_URL, _plotly, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for routes in (pages, sign_in):
+    for routes in (pages, service_pages, sign_in):
         app.include_router(routes.router, include_in_schema=False)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
+from sqlalchemy.orm import Session
 
 from lcabench.benchmark import protocol
 from lcabench.benchmark.checkpoints.settings import SETTINGS
@@ -12,7 +13,7 @@ from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.results import Status
-from lcabench.server import access, comparisons, evaluations, leaderboard, leases, reports, snapshots
+from lcabench.server import access, comparisons, evaluations, fleet, leaderboard, reports, snapshots
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
 from lcabench.server.leaderboard import PagedSelection
 from lcabench.server.listings import Search, listing
@@ -48,8 +49,8 @@ def board(
         figure=figures.clean_against_robust(ranking.entries),
         occupied=occupied,
         under_way=under_way,
-        workers=leases.live_workers(session),
-        missing=[track for track in TRACKS.values() if not datasets.installed(track)],
+        workers=fleet.live_workers(session),
+        missing=[TRACKS[name] for name, there in _installed(session).items() if not there],
     )
 
 
@@ -91,6 +92,8 @@ def model(request: Request, evaluation: Visible, session: Database, user: Visito
         evaluation=evaluation,
         submission=submission,
         owned=access.may_change(user, evaluation),
+        managed=access.may_manage(user, evaluation),
+        weights_shown=access.may_see_weights(user, evaluation),
         expected_seconds=reports.expected_seconds(evaluation),
         sections=sections,
         classes=classes,
@@ -99,11 +102,10 @@ def model(request: Request, evaluation: Visible, session: Database, user: Visito
 
 
 @router.get("/upload")
-def upload(request: Request, service: TheService, user: Visitor) -> Response:
+def upload(request: Request, service: TheService, session: Database, user: Visitor) -> Response:
     if user is None:
         return RedirectResponse("/sign-in", status_code=303)
-    limit = service.settings.max_upload
-    installed = {name: datasets.installed(track) for name, track in TRACKS.items()}
+    limit, installed = service.settings.max_upload, _installed(session)
     return render(request, "upload.html", user, examples=EXAMPLES, settings=SETTINGS, limit=limit, installed=installed)
 
 
@@ -118,3 +120,9 @@ def preview(request: Request, evaluation: Visible, session: Database, user: Visi
 def protocol_page(request: Request, user: Visitor) -> Response:
     plans = [Plan.of(track, protocol.DEFAULT_PROFILE) for track in TRACKS.values()]
     return render(request, "protocol.html", user, protocol=protocol, plans=plans, cifar10c_source=cifar10c.source())
+
+
+def _installed(session: Session) -> dict[str, bool]:
+    """For each track, whether this machine or a running worker holds its data."""
+    held = fleet.held_hashes(session)
+    return {name: datasets.installed(track) or datasets.digest(track) in held for name, track in TRACKS.items()}

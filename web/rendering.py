@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.benchmark.protocol import PROFILES, score_title
-from lcabench.server import accounts
+from lcabench.server import tokens
 from lcabench.server.api.dependencies import cookie_name
 from lcabench.server.tables import User
 from lcabench.web.palette import style_of
@@ -64,6 +64,6 @@ _templates.globals |= {
 
 
 def render(request: Request, template: str, user: User | None, /, status: int = 200, **context: object) -> Response:
-    csrf_token = accounts.csrf_token(request.cookies.get(cookie_name(request), "")) if user else ""
+    csrf_token = tokens.csrf_token(request.cookies.get(cookie_name(request), "")) if user else ""
     page = _templates.get_template(template).render(request=request, user=user, csrf_token=csrf_token, **context)
     return HTMLResponse(page, status, HEADERS)

@@ -1,50 +1,98 @@
-"""Signing in to the pages, with a one-time link or an API token."""
+"""Signing in to the pages, with a one-time link or an API token, and joining with an invitation."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
-from lcabench.server import accounts
+from lcabench.benchmark.errors import InputError
+from lcabench.server import invitations, tokens
 from lcabench.server.api.dependencies import Database, Member, Visitor, cookie_name
 from lcabench.server.errors import ForbiddenError
-from lcabench.server.tables import TokenKind, User
+from lcabench.server.service import Service
+from lcabench.server.tables import Token, TokenKind, User
 from lcabench.web.rendering import render
 
 router = APIRouter()
 
+Field = Annotated[str, Form()]
+
+
+class _Door:
+    """One attempt to get in. An address whose attempts keep failing is turned away for a while."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._address = request, request.client.host if request.client else ""
+        self._service: Service = request.app.state.service
+        # Another site's form would sign the visitor in as someone else.
+        if request.method == "POST" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+            raise ForbiddenError("Sign in from this service's own page.")
+        if request.method == "POST" or request.query_params.get("token"):
+            self._service.sign_in_rate.check(self._address)
+
+    def admit(self, session: Session, user: User, to: str = "/", begun_with: Token | None = None) -> Response:
+        secret = tokens.start_session(session, user, begun_with)
+        session.commit()
+        self._request.state.caller = user.name
+        response = RedirectResponse(to, status_code=303)
+        response.set_cookie(
+            cookie_name(self._request),
+            secret,
+            max_age=int(tokens.SESSION_LIFETIME.total_seconds()),
+            httponly=True,
+            samesite="lax",
+            secure=self._request.url.scheme == "https" or str(self._service.settings.public_url).startswith("https:"),
+        )
+        return response
+
+    def refuse(self, reason: str) -> Response:
+        self._service.sign_in_rate.count(self._address)
+        return render(self._request, "sign_in.html", None, status=401, error=reason)
+
+
+Door = Annotated[_Door, Depends()]
+
 
 @router.get("/sign-in")
-def sign_in_page(request: Request, session: Database, visitor: Visitor, token: str = "") -> Response:
-    if token and (user := accounts.spend(session, token, TokenKind.LINK)):
-        return _start_session(request, session, user)
+def sign_in_page(request: Request, door: Door, session: Database, visitor: Visitor, token: str = "") -> Response:
+    if token and (user := tokens.spend(session, token, TokenKind.LINK)):
+        return door.admit(session, user)
     if visitor:
         return RedirectResponse("/", status_code=303)
-    error = "That link has been used, or is more than a day old." if token else None
-    return render(request, "sign_in.html", None, status=401 if token else 200, error=error)
+    if token:
+        return door.refuse("That link has been used or replaced, or is more than a day old.")
+    return render(request, "sign_in.html", None, error=None)
 
 
 @router.post("/sign-in")
-def sign_in_with_token(request: Request, session: Database, token: Annotated[str, Form()] = "") -> Response:
-    if request.headers.get("Sec-Fetch-Site") == "cross-site":  # it would sign the visitor in as someone else
-        raise ForbiddenError("Sign in from this service's own page.")
-    if user := accounts.holder(session, token, TokenKind.API):
-        return _start_session(request, session, user)
-    return render(request, "sign_in.html", None, status=401, error="That is not an API token of this service.")
+def sign_in_with_token(door: Door, session: Database, token: Field = "") -> Response:
+    if found := tokens.find(session, token, TokenKind.API):
+        return door.admit(session, found.user, begun_with=found)
+    return door.refuse("That is not an API token of this service.")
+
+
+@router.get("/join")
+def join_page(request: Request, door: Door, session: Database, visitor: Visitor, token: str = "") -> Response:
+    """Looking spends nothing, since mail and chat programs open links to preview them."""
+    if not invitations.is_open(session, token):
+        return door.refuse(invitations.CLOSED)
+    return render(request, "join.html", visitor, token=token, name="", error=None)
+
+
+@router.post("/join")
+def join(request: Request, door: Door, session: Database, token: Field = "", name: Field = "") -> Response:
+    if not invitations.is_open(session, token):
+        return door.refuse(invitations.CLOSED)
+    try:
+        return door.admit(session, invitations.accept(session, token, name), to="/account")
+    except InputError as error:
+        session.rollback()
+        return render(request, "join.html", None, status=422, token=token, name=name, error=str(error))
 
 
 @router.post("/sign-out", status_code=204)
 def sign_out(request: Request, response: Response, session: Database, _: Member) -> None:
-    accounts.spend(session, request.cookies.get(cookie_name(request), ""), TokenKind.SESSION)
+    tokens.spend(session, request.cookies.get(cookie_name(request), ""), TokenKind.SESSION)
     session.commit()
     response.delete_cookie(cookie_name(request))
-
-
-def _start_session(request: Request, session: Session, user: User) -> Response:
-    secret = accounts.issue(session, user, TokenKind.SESSION)
-    session.commit()
-    response = RedirectResponse("/", status_code=303)
-    lifetime, secure = int(accounts.SESSION_LIFETIME.total_seconds()), request.url.scheme == "https"
-    response.set_cookie(cookie_name(request), secret, max_age=lifetime, httponly=True, samesite="lax", secure=secure)
-    return response

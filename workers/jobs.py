@@ -3,16 +3,19 @@
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import Track, get_track
 from lcabench.benchmark.home import cache_folder
 from lcabench.benchmark.protocol import AUDIT, CIFAR10C
 from lcabench.benchmark.shards import Measured
-from lcabench.server import evaluations, leases
+from lcabench.server import evaluations, fleet, leases
 from lcabench.server.leases import Lease
 from lcabench.server.service import Service
+from lcabench.server.storage import companion_name, model_name, upload_name
 from lcabench.server.tables import INSPECTION, Evaluation, JobState
+from lcabench.workers import scratch
 from lcabench.workers.messages import Convert, Inspect, Load, Run
 from lcabench.workers.processes import Nursery, Process, Watch
 
@@ -33,6 +36,7 @@ class Jobs:
     def __init__(self, service: Service, nursery: Nursery) -> None:
         self._service, self._nursery = service, nursery
         self._warm: _Warm | None = None
+        self.device = nursery.device or "automatic"  # until a model process has told its name
         cache_folder().mkdir(parents=True, exist_ok=True)  # a confined process can only be shown what exists
 
     def preferred(self) -> str | None:
@@ -57,27 +61,37 @@ class Jobs:
         evaluation, storage = lease.evaluation, self._service.storage
         self._ensure_data(lease, get_track(evaluation.track), watch)
         self._say(lease, "Reading the file")
-        companion = storage.companion(evaluation.id)
-        conversion = Convert(
-            track=evaluation.track,
-            settings=evaluation.settings,
-            source=storage.upload(evaluation.id),
-            companion=companion if companion.exists() else None,
-            target=storage.upload_folder(evaluation.id) / f"converted-{lease.job.attempt}",
-        )
-        with closing(self._nursery.fork()) as converter:
-            converter.ask(conversion, watch)
+        with scratch.folder() as folder:
+            conversion = self._fetch_upload(evaluation, folder, watch)
+            with closing(self._nursery.fork()) as converter:
+                converter.ask(conversion, watch)
 
-        self._say(lease, "Finding the model's settings")
-        request = Inspect(track=evaluation.track, settings=evaluation.settings, converted=conversion.target)
-        found = self._new_runner(evaluation).ask(request, watch).inspection
-        assert found is not None
-        converted_sha256 = storage.keep_model(conversion.target)
+            self._say(lease, "Finding the model's settings")
+            request = Inspect(track=evaluation.track, settings=evaluation.settings, converted=conversion.target)
+            found = self._new_runner(evaluation).ask(request, watch).inspection
+            assert found is not None
+            with conversion.target.open("rb") as file:
+                converted = storage.keep_model(file)
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state = JobState.DONE
-            evaluations.record_inspection(session, evaluation, found, converted_sha256)
+            evaluations.record_inspection(session, evaluation, found, converted)
         storage.discard_upload(evaluation.id)
-        leases.wake_idle_workers(self._service)
+        fleet.wake_idle_workers(self._service)
+
+    def _fetch_upload(self, evaluation: Evaluation, folder: Path, watch: Watch) -> Convert:
+        storage, companion = self._service.storage, None
+        source = scratch.fetch(
+            storage, upload_name(evaluation.id), evaluation.file_sha256, folder / "checkpoint", watch
+        )
+        if storage.has(name := companion_name(evaluation.id)):
+            companion = scratch.fetch(storage, name, None, folder / "companion", watch)
+        return Convert(
+            track=evaluation.track,
+            settings=evaluation.settings,
+            source=source,
+            companion=companion,
+            target=folder / "converted",
+        )
 
     def _run(self, lease: Lease, watch: Watch) -> None:
         plan, shard = evaluations.plan_of(lease.evaluation), lease.job.shard
@@ -90,6 +104,7 @@ class Jobs:
             with self._service.sessions() as session:
                 request.still_open = evaluations.measurements(session, lease.evaluation).open_to_audit(shard).tolist()
         reply = runner.ask(request, watch)
+        self.device = reply.device or self.device
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state, job.seconds, job.device = JobState.DONE, time.monotonic() - started, reply.device
             evaluations.record_shard(session, evaluation, job, Measured.unpack(shard, reply.measured), reply.exhibits)
@@ -100,10 +115,12 @@ class Jobs:
                 self._warm.turn_started = time.monotonic()
             return self._warm.process
         assert evaluation.inspection is not None
-        assert evaluation.converted_sha256 is not None
-        converted = self._service.storage.model(evaluation.converted_sha256)
-        runner = self._new_runner(evaluation)
-        runner.ask(Load(track=evaluation.track, card=evaluation.inspection.card, converted=converted), watch)
+        sha256 = evaluation.converted_sha256
+        assert sha256 is not None
+        with scratch.folder() as folder:
+            converted = scratch.fetch(self._service.storage, model_name(sha256), sha256, folder / "converted", watch)
+            runner = self._new_runner(evaluation)
+            runner.ask(Load(track=evaluation.track, card=evaluation.inspection.card, converted=converted), watch)
         return runner
 
     def _new_runner(self, evaluation: Evaluation) -> Process:

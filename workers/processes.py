@@ -66,6 +66,7 @@ class Process:
 
 class Nursery:
     def __init__(self, limits: Settings, device: str | None, confined: bool) -> None:
+        self.device = device
         self._limits, self._arguments = limits, [device or "", "confined" if confined else "unconfined"]
         self._start()
 

@@ -6,19 +6,20 @@ import socket
 import threading
 import warnings
 from contextlib import closing, suppress
+from pathlib import Path
 
 from celery.exceptions import SecurityWarning
 from celery.signals import setup_logging, worker_ready, worker_shutting_down
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.plan import current_hashes
-from lcabench.server import evaluations, leases
+from lcabench.server import evaluations, fleet, leases
 from lcabench.server.broker import WAKE_TASK
 from lcabench.server.leases import Lease, LeaseLostError
 from lcabench.server.service import Service
+from lcabench.server.storage import StorageError
 from lcabench.workers.jobs import Jobs
 from lcabench.workers.processes import Nursery, ProcessError
 
@@ -31,14 +32,18 @@ class _StoppingError(Exception):
     pass
 
 
-def run_worker(service: Service, device: str | None, confined: bool) -> None:
+def run_worker(service: Service, device: str | None, confined: bool, alive_file: Path | None) -> None:
     with closing(Nursery(service.settings, device, confined)) as nursery:
-        Worker(service, Jobs(service, nursery)).run()
+        Worker(service, Jobs(service, nursery), alive_file).run()
+
+
+def _held_hashes() -> list[str]:
+    return fleet.hashes_of([track for track in TRACKS.values() if datasets.installed(track)])
 
 
 class Worker:
-    def __init__(self, service: Service, jobs: Jobs) -> None:
-        self._service, self._jobs = service, jobs
+    def __init__(self, service: Service, jobs: Jobs, alive_file: Path | None = None) -> None:
+        self._service, self._jobs, self._alive_file = service, jobs, alive_file
         self._id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self._lease: Lease | None = None
         self._lost: Lease | None = None
@@ -53,6 +58,7 @@ class Worker:
         worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
         heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         heartbeat.start()
+        log.info("Worker %s has started", self._id)
         try:
             # The solo pool suffices: models run in processes of their own, one at a time.
             alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
@@ -60,34 +66,45 @@ class Worker:
         finally:
             self._stopping.set()
             heartbeat.join()
-            leases.retire(self._service, self._id)
+            with suppress(DBAPIError):  # its row would lapse anyway
+                fleet.retire(self._service, self._id)
+            log.info("Worker %s has stopped", self._id)
 
     def drain(self) -> None:
         try:
             while not self._stopping.is_set():
-                hashes = current_hashes(track for track in TRACKS.values() if datasets.installed(track))
-                self._lease = leases.claim(self._service, hashes, self._jobs.preferred())
+                self._lease = leases.claim(self._service, _held_hashes(), self._jobs.preferred())
                 if not self._lease:
                     break
                 with suppress(LeaseLostError):
                     self._attempt(self._lease)
+        except StorageError as error:
+            log.warning("The storage cannot be used, so queued work waits for it: %s", error)
+        except DBAPIError as error:
+            log.warning("The database failed, so any job in hand will be queued again: %s", error)
         finally:
             self._lease = None
             self._jobs.unload()  # an idle worker holds no memory, on the GPU or off it
 
     def _attempt(self, lease: Lease) -> None:
+        job = lease.job
+        log.debug(
+            "Evaluation %s: %s %d-%d, attempt %d", job.evaluation_id, job.family, job.start, job.stop, job.attempt
+        )
         try:
             self._jobs.do(lease, self._watch)
         except _StoppingError:
             leases.release(self._service, lease)
+        except StorageError:
+            leases.release(self._service, lease)  # an outage is no failure of the job's
+            raise
         except InputError as error:
-            log.info("Evaluation %s stops: %s", lease.evaluation.id, error)
             with leases.holding(self._service, lease) as (session, evaluation, _):
                 evaluations.fail(session, evaluation, str(error), refused=not isinstance(error, MissingDataError))
-                if evaluation.refused:
-                    self._service.storage.discard_upload(evaluation.id)
+            if evaluation.refused:
+                self._service.storage.discard_upload(evaluation.id)
         except (ProcessError, OSError) as error:
-            log.warning("A job of evaluation %s failed: %s", lease.evaluation.id, error)
+            log.warning("A job of evaluation %s failed: %r", job.evaluation_id, str(error))
             leases.release(self._service, lease, failure=str(error))
 
     def _watch(self) -> None:
@@ -100,10 +117,14 @@ class Worker:
         while True:
             try:
                 lease = self._lease
-                leases.announce(self._service, self._id, busy=lease is not None)
+                fleet.announce(
+                    self._service, self._id, busy=bool(lease), device=self._jobs.device, hashes=_held_hashes()
+                )
                 if lease and not leases.renew(self._service, lease):
                     self._lost = lease
-            except SQLAlchemyError as error:
-                log.warning("The database cannot be reached: %s", error)
+                if self._alive_file:
+                    self._alive_file.touch()
+            except (SQLAlchemyError, OSError) as error:
+                log.warning("The worker cannot show that it is alive: %s", error)
             if self._stopping.wait(min(HEARTBEAT_SECONDS, self._service.settings.lease_seconds / 4)):
                 return

@@ -21,12 +21,15 @@ def open_service() -> Iterator["Service"]:
     from lcabench.migrations.upgrade import upgrade
     from lcabench.server.service import Service
     from lcabench.server.settings import Settings
+    from lcabench.server.storage import StorageError
 
     try:
         service = Service(Settings())
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"LCABENCH_{str(fault['loc'][0]).upper()}: {fault['msg']}.") from None
+        raise InputError(
+            f"LCABENCH_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}."
+        ) from None
     except ArgumentError:
         raise InputError("LCABENCH_DATABASE_URL must look like postgresql://user:password@host/database.") from None
     with closing(service):
@@ -36,4 +39,7 @@ def open_service() -> Iterator["Service"]:
             raise ServiceError(f"The database cannot be used: {error.orig}") from None
         except CommandError as error:
             raise ServiceError(f"The database comes from a newer lcabench, so upgrade this one. {error}") from None
-        yield service
+        try:
+            yield service
+        except StorageError as error:
+            raise ServiceError(f"LCABENCH_STORAGE_URL cannot be used. {error}") from None

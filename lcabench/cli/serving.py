@@ -6,6 +6,7 @@ import socket
 import sys
 import tempfile
 from ipaddress import ip_address
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,7 +20,6 @@ from lcabench.cli.opening import open_service
 if TYPE_CHECKING:
     from lcabench.server.service import Service
 
-FIRST_USER = "admin"
 SHUTDOWN_SECONDS = 3
 
 Unconfined = Annotated[
@@ -42,32 +42,38 @@ def serve(
     from lcabench.workers.confinement import obstacle
     from lcabench.workers.supervisor import supervising
 
-    _log_to_stderr()
     listener = _listen(host, port)
-    if workers and not unconfined and (reason := obstacle()):
-        if not ip_address(listener.getsockname()[0]).is_loopback:
-            raise ServiceError(_unconfinable(reason))
-        unconfined = True
-        logging.warning("Uploads are read without confinement (%s), so this serves only this machine.", reason)
     with open_service() as service:
+        _log_to_stderr(service)
+        # A proxy makes a server on loopback as public as any other.
+        shared = bool(service.settings.public_url) or not ip_address(listener.getsockname()[0]).is_loopback
+        if workers and not unconfined and (reason := obstacle()):
+            if shared:
+                raise ServiceError(_unconfinable(reason))
+            unconfined = True
+            logging.warning("Uploads are read without confinement (%s), so this serves only this machine.", reason)
         (spool := home() / "spool").mkdir(exist_ok=True)
         tempfile.tempdir = str(spool)  # where uploads wait; the system's own folder may be in memory
         submissions.submit_examples(service)
         service.broker.wake()  # creates the embedded broker's tables before workers race to
-        # Without an access log: sign-in links would appear in it.
         config = uvicorn.Config(
-            create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            create_app(service),
+            log_config=None,
+            access_log=False,  # sign-in links would appear in it
+            forwarded_allow_ips=service.settings.trusted_proxies,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         )
         for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # uvicorn raises these again when it has stopped
             signal.signal(stop, lambda *_: sys.exit(0))
         with supervising(workers, ["--unconfined"] * unconfined):
-            _greet(service, host, listener.getsockname()[1])
+            _greet(service, host, listener.getsockname()[1], shared)
             uvicorn.Server(config).run([listener])
 
 
 def worker(
     device: options.Device = None,
     unconfined: Unconfined = False,
+    alive_file: Annotated[Path | None, typer.Option(help="Touched at each heartbeat, for a health check.")] = None,
     supervised: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Evaluate queued models until Ctrl-C."""
@@ -80,9 +86,9 @@ def worker(
 
     from lcabench.workers.worker import run_worker
 
-    _log_to_stderr()
     with open_service() as service:
-        run_worker(service, device, confined=not unconfined)
+        _log_to_stderr(service)
+        run_worker(service, device, confined=not unconfined, alive_file=alive_file)
 
 
 def migrate() -> None:
@@ -100,15 +106,17 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _greet(service: "Service", host: str, port: int) -> None:
+def _greet(service: "Service", host: str, port: int, shared: bool) -> None:
     from lcabench.benchmark.data import datasets
-    from lcabench.server import accounts
+    from lcabench.server import accounts, tokens
 
     host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    address = f"http://{host}:{port}"
+    address = service.settings.public_url or f"http://{host}:{port}"
+    lines = [f"lcabench is at {address}"]
     with service.sessions.begin() as session:
-        user = accounts.find_user(session, FIRST_USER) or accounts.add_user(session, FIRST_USER)
-        lines = [f"lcabench is at {address}", f"Sign in, once: {accounts.sign_in_link(session, user, address)}"]
+        user = accounts.first_user(session)
+        if not (shared and accounts.administered(session)):  # others may read a shared service's logs
+            lines.append(f"Sign in, once: {tokens.sign_in_link(session, user, address)}")
     lines += [
         f"{track.title} is not installed, and downloads on first use. With no network, "
         f"run `lcabench data add {track.name} PATH`."
@@ -125,6 +133,6 @@ def _unconfinable(reason: str) -> str:
     )
 
 
-def _log_to_stderr() -> None:
+def _log_to_stderr(service: "Service") -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("lcabench").setLevel(logging.INFO)
+    logging.getLogger("lcabench").setLevel(service.settings.log_level)

@@ -9,6 +9,16 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "invitations",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("sha256", sa.String(), nullable=False),
+        sa.Column("note", sa.String(), nullable=False),
+        sa.Column("uses_left", sa.Integer(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_invitations")),
+        sa.UniqueConstraint("sha256", name=op.f("uq_invitations_sha256")),
+    )
+    op.create_table(
         "snapshots",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
@@ -19,7 +29,11 @@ def upgrade() -> None:
         "users",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("admin", sa.Boolean(), nullable=False),
+        sa.Column("disabled", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("signed_in_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("yields_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_users")),
         sa.UniqueConstraint("name", name=op.f("uq_users_name")),
     )
@@ -27,6 +41,8 @@ def upgrade() -> None:
         "workers",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("busy", sa.Boolean(), nullable=False),
+        sa.Column("device", sa.String(), nullable=False),
+        sa.Column("hashes", sa.String(), nullable=False),
         sa.Column("alive_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_workers")),
     )
@@ -39,6 +55,7 @@ def upgrade() -> None:
         sa.Column("profile", sa.String(), nullable=False),
         sa.Column("settings", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("public", sa.Boolean(), nullable=False),
+        sa.Column("share_weights", sa.Boolean(), nullable=False),
         sa.Column("extra_data", sa.Boolean(), nullable=False),
         sa.Column("paper_url", sa.String(), nullable=False),
         sa.Column("code_url", sa.String(), nullable=False),
@@ -50,6 +67,7 @@ def upgrade() -> None:
         sa.Column("file_name", sa.String(), nullable=False),
         sa.Column("file_sha256", sa.String(), nullable=False),
         sa.Column("file_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("stored_bytes", sa.BigInteger(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("architecture", sa.String(), nullable=True),
         sa.Column("converted_sha256", sa.String(), nullable=True),
@@ -116,15 +134,24 @@ def upgrade() -> None:
 
     op.create_table(
         "tokens",
+        sa.Column("id", sa.String(), nullable=False),
         sa.Column("sha256", sa.String(), nullable=False),
         sa.Column(
             "kind", sa.Enum("api", "link", "session", name="tokenkind", native_enum=False, length=16), nullable=False
         ),
+        sa.Column("name", sa.String(), nullable=False),
         sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("parent_id", sa.String(), nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
+        sa.ForeignKeyConstraint(["parent_id"], ["tokens.id"], name=op.f("fk_tokens_parent_id"), ondelete="CASCADE"),
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name=op.f("fk_tokens_user_id"), ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("sha256", name=op.f("pk_tokens")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("sha256", name=op.f("uq_tokens_sha256")),
     )
+    with op.batch_alter_table("tokens", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_tokens_user_id"), ["user_id"], unique=False)
+
     op.create_table(
         "exhibits",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -151,7 +178,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("evaluation_id", sa.String(), nullable=False),
         sa.Column("family", sa.String(), nullable=False),
-        sa.Column("family_hash", sa.String(), nullable=True),
+        sa.Column("family_hash", sa.String(), nullable=False),
         sa.Column("start", sa.Integer(), nullable=False),
         sa.Column("stop", sa.Integer(), nullable=False),
         sa.Column(

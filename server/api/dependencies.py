@@ -8,14 +8,14 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
-from lcabench.server import access, accounts, evaluations
+from lcabench.server import access, evaluations, tokens
 from lcabench.server.errors import ForbiddenError
 from lcabench.server.service import Service
 from lcabench.server.tables import Evaluation, TokenKind, User
 
 CSRF_HEADER = "X-CSRF-Token"
 
-_bearer = HTTPBearer(auto_error=False, description="A token from `lcabench user add NAME`.")
+_bearer = HTTPBearer(auto_error=False, description="From the account page, or `lcabench user add NAME`.")
 
 
 async def _service(request: Request) -> Service:
@@ -46,18 +46,17 @@ def _unauthorised(message: str) -> HTTPException:
 def _visitor(
     request: Request, service: TheService, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> User | None:
-    # A session of its own, so that no connection is held while an upload streams in.
-    with service.sessions() as session:
-        if bearer:
-            if user := accounts.holder(session, bearer.credentials, TokenKind.API):
-                return user
-            raise _unauthorised("The API token is not valid here. `lcabench user token NAME` prints a new one.")
-        secret = request.cookies.get(cookie_name(request), "")
-        user = accounts.holder(session, secret, TokenKind.SESSION) if secret else None
-    if user and request.method not in ("GET", "HEAD"):
+    secret = bearer.credentials if bearer else request.cookies.get(cookie_name(request), "")
+    with service.sessions() as session:  # its own, so that no connection is held while an upload streams in
+        user = tokens.holder(session, secret, TokenKind.API if bearer else TokenKind.SESSION) if secret else None
+    if bearer and not user:
+        raise _unauthorised("The API token is not valid here. Create one on your account's page.")
+    if user and not bearer and request.method not in ("GET", "HEAD"):
         sent = request.headers.get(CSRF_HEADER, "")
-        if not secrets.compare_digest(sent.encode(), accounts.csrf_token(secret).encode()):
+        if not secrets.compare_digest(sent.encode(), tokens.csrf_token(secret).encode()):
             raise ForbiddenError("The request did not come from one of this service's pages. Reload the page.")
+    if user:
+        request.state.caller = user.name
     return user
 
 
@@ -73,6 +72,14 @@ async def _member(visitor: Visitor) -> User:
 Member = Annotated[User, Depends(_member)]
 
 
+async def _administrator(member: Member) -> User:
+    access.require_admin(member)
+    return member
+
+
+Administrator = Annotated[User, Depends(_administrator)]
+
+
 def _visible(id: str, session: Database, visitor: Visitor) -> Evaluation:
     return access.get_visible(session, id, visitor)
 
@@ -81,5 +88,10 @@ def _owned(id: str, session: Database, member: Member) -> Evaluation:
     return evaluations.lock(session, access.get_owned(session, id, member).id)
 
 
+def _managed(id: str, session: Database, member: Member) -> Evaluation:
+    return evaluations.lock(session, access.get_managed(session, id, member).id)
+
+
 Visible = Annotated[Evaluation, Depends(_visible)]
 Owned = Annotated[Evaluation, Depends(_owned)]  # and locked, until the route commits
+Managed = Annotated[Evaluation, Depends(_managed)]  # likewise

@@ -1,12 +1,15 @@
-"""Routes that give one submission's results as files."""
+"""Routes that give one submission's results and weights as files."""
 
 from typing import Any
 
 from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
 
 from lcabench.benchmark.data.tracks import get_track
-from lcabench.server import evaluations, exports
-from lcabench.server.api.dependencies import Database, Visible
+from lcabench.server import access, evaluations, exports
+from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
+from lcabench.server.errors import ForbiddenError, NotFoundError
+from lcabench.server.storage import model_name
 
 CSV, SVG, TEX, BINARY = "text/csv", "image/svg+xml", "application/x-tex", "application/octet-stream"
 
@@ -18,8 +21,12 @@ def gives(media_type: str) -> dict[int | str, dict[str, Any]]:
 
 
 def attachment(content: str | bytes, media_type: str, name: str) -> Response:
+    return Response(content, media_type=media_type, headers=_saved_as(name))
+
+
+def _saved_as(name: str) -> dict[str, str]:
     """`name` is ours, never a user's."""
-    return Response(content, media_type=media_type, headers={"Content-Disposition": f'attachment; filename="{name}"'})
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 @router.get("/results.csv", responses=gives(CSV))
@@ -41,6 +48,17 @@ def adversarial_examples(evaluation: Visible, session: Database) -> Response:
     """For each attack and radius, a few images that the model misclassifies, as NumPy arrays."""
     arrays = exports.adversarial_npz(evaluations.plan_of(evaluation), evaluations.exhibits(session, evaluation))
     return attachment(arrays, BINARY, f"{evaluation.id}-adversarial.npz")
+
+
+@router.get("/weights.safetensors", responses=gives(BINARY))
+def weights(evaluation: Visible, visitor: Visitor, service: TheService) -> Response:
+    """The model as the service converted it: for its owner, and for others if the owner shares it."""
+    if not access.may_see_weights(visitor, evaluation):
+        raise ForbiddenError("The entry's owner does not share its weights.")
+    if not (evaluation.converted_sha256 and service.storage.has(name := model_name(evaluation.converted_sha256))):
+        raise NotFoundError("The service holds no weights for that submission.")
+    headers = _saved_as(f"{evaluation.id}.safetensors") | {"Content-Length": str(evaluation.stored_bytes)}
+    return StreamingResponse(service.storage.read(name), media_type=BINARY, headers=headers)
 
 
 @router.get("/badge.svg", responses=gives(SVG))

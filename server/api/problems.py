@@ -1,20 +1,32 @@
 """The one shape of every error, and which exception gets which status."""
 
 import errno
+import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
+from psycopg.errors import DiskFull
 from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from lcabench.benchmark.errors import InputError
-from lcabench.server.errors import ConflictError, FieldError, ForbiddenError, NotFoundError
+from lcabench.server.errors import ConflictError, FieldError, ForbiddenError, NotFoundError, TooManyError
+from lcabench.server.storage import StorageError
 
-EXPECTED = (InputError, HTTPException, RequestValidationError, ClientDisconnect, OperationalError, OSError)
-STATUSES: dict[type[Exception], int] = {NotFoundError: 404, ForbiddenError: 403, ConflictError: 409}
+EXPECTED = (
+    InputError,
+    HTTPException,
+    RequestValidationError,
+    ClientDisconnect,
+    OperationalError,
+    OSError,
+    StorageError,
+)
+STATUSES: dict[type[Exception], int] = {NotFoundError: 404, ForbiddenError: 403, ConflictError: 409, TooManyError: 429}
+FULL = "The service's disk is full, so nothing was stored. Try again later."
 
 
 class Problem(BaseModel):
@@ -44,7 +56,11 @@ def problem_of(error: Exception) -> Problem:
         case ClientDisconnect():
             return Problem(status=400, detail="The upload was broken off.")
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return Problem(status=507, detail="The service's disk is full, so nothing was stored. Try again later.")
+            return Problem(status=507, detail=FULL)
+        case StorageError():
+            return Problem(status=503, detail="The service's storage is not available. Try again shortly.")
+        case OperationalError(orig=DiskFull() | sqlite3.Error(sqlite_errorcode=sqlite3.SQLITE_FULL)):
+            return Problem(status=507, detail=FULL)
         case OperationalError():
             return Problem(status=503, detail="The service's database is not available. Try again shortly.")
     return Problem(status=500, detail="The service failed. Its log has the cause.")

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from lcabench.server import evaluations, submissions
+from lcabench.benchmark.results import Status
+from lcabench.server import evaluations, quotas, submissions
 from lcabench.server.api import intake
-from lcabench.server.api.dependencies import Database, Member, Owned, TheService, Visible, Visitor
+from lcabench.server.api.dependencies import Database, Managed, Member, Owned, TheService, Visible, Visitor
 from lcabench.server.details import Details
 from lcabench.server.listings import Listing, Search, listing
 from lcabench.server.reports import Submission, report
@@ -26,6 +27,8 @@ async def submit(
     request: Request, response: Response, service: TheService, member: Member, session: Database
 ) -> Submission:
     """Queue a checkpoint. Repeating a request returns the first one's submission, so it is safe to retry."""
+    service.upload_rate.check(member.name)
+    service.upload_rate.count(member.name)
     form = await intake.read(request, service)
     try:
         evaluation, new = await run_in_threadpool(intake.accept, service, member, form)
@@ -55,17 +58,19 @@ def amend(details: Details, evaluation: Owned, session: Database) -> Submission:
 
 
 @router.delete("/{id}", status_code=204)
-def delete(evaluation: Owned, session: Database, service: TheService) -> None:
+def delete(evaluation: Managed, session: Database, service: TheService) -> None:
     session.delete(evaluation)
     session.commit()
     service.storage.discard_upload(evaluation.id)
 
 
 @router.post("/{id}/cancel")
-def cancel(evaluation: Owned, session: Database) -> Submission:
+def cancel(evaluation: Managed, session: Database, service: TheService) -> Submission:
     """Stop, and keep what has been measured."""
     evaluations.cancel(session, evaluation)
     session.commit()
+    if evaluation.status == Status.CANCELLED:
+        service.storage.discard_upload(evaluation.id)
     return report(session, evaluation)
 
 
@@ -73,15 +78,17 @@ def cancel(evaluation: Owned, session: Database) -> Submission:
 def audit(evaluation: Owned, session: Database, service: TheService) -> Submission:
     """Add the audit at RobustBench's radii. It fills a column of its own, and never lowers a rank."""
     evaluations.request_audit(session, evaluation)
+    quotas.enforce(session, service.settings, evaluation.owner_id)
     session.commit()
     service.broker.wake()
     return report(session, evaluation)
 
 
 @router.post("/{id}/retry")
-def retry(evaluation: Owned, session: Database, service: TheService) -> Submission:
+def retry(evaluation: Managed, session: Database, service: TheService) -> Submission:
     """Go on with a cancelled or failed evaluation from where it stopped."""
     evaluations.retry(session, evaluation)
+    quotas.enforce(session, service.settings, evaluation.owner_id)
     session.commit()
     service.broker.wake()
     return report(session, evaluation)

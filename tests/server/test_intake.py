@@ -8,7 +8,7 @@ from tests.serving import API, client_for, post, simulate, submit
 
 
 def stored_files(service):
-    return [path for path in service.settings.storage_folder.rglob("*") if path.is_file()]
+    return service.storage.names("uploads") + service.storage.names("models")
 
 
 def test_the_server_and_the_client_commands_never_import_torch():

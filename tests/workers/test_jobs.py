@@ -71,8 +71,8 @@ def test_bad_files_get_a_plain_reason_and_the_worker_takes_the_next_job(service,
     assert owner.get(f"{API}/{good}").json()["status"] == "done"
     assert owner.get("/api/v1/leaderboard?track=digits&profile=smoke").json()["entries"] == []
     assert not (tmp_path / "proof").exists()
-    assert not list(service.storage.upload_folders())
-    assert len(list(service.storage.models())) == 1
+    assert not service.storage.names("uploads")
+    assert len(service.storage.names("models")) == 1
 
 
 def test_damaged_files_never_crash_or_hang_the_service(owner, work, tmp_path):

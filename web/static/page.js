@@ -14,12 +14,22 @@ document.addEventListener("submit", async (event) => {
   const fields = fieldsOf(form);
   try {
     const answer = await send(method, url, form.enctype === "multipart/form-data" ? fields : Object.fromEntries(fields));
-    if (form.dataset.then) location.assign(form.dataset.then.replace("{id}", answer?.id));
+    if (form.dataset.reveal) reveal(form, answer[form.dataset.reveal]);
+    else if (form.dataset.then) location.assign(form.dataset.then.replace("{id}", answer?.id));
     else location.reload();
   } catch (problem) {
     showProblem(form, problem);
   }
 });
+
+// A new secret is shown once, so the page is refreshed around it instead of being loaded again.
+function reveal(form, secret) {
+  const notice = form.querySelector(".revealed");
+  notice.querySelector("code").textContent = secret;
+  notice.hidden = false;
+  form.reset();
+  refresh();
+}
 
 // The server renders the page again, and the regions that changed take the place of the old ones.
 const regions = (page) => [...page.querySelectorAll("[data-region]")];

@@ -1,0 +1,36 @@
+"""Routes for whoever runs the service, and for their load balancers and monitors."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
+
+from lcabench.server import fleet
+from lcabench.server.api.dependencies import Database, Visitor
+from lcabench.server.api.downloads import gives
+from lcabench.server.status import ServiceStatus, status
+
+router = APIRouter(tags=["Service"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+    workers: int
+
+
+@router.get("/healthz")
+def health(session: Database) -> Health:
+    """Answers 200 while the database does."""
+    return Health(workers=fleet.live_workers(session))
+
+
+@router.get("/api/v1/status")
+def get_status(session: Database, visitor: Visitor) -> ServiceStatus:
+    return status(session, visitor)
+
+
+@router.get("/metrics", response_class=Response, responses=gives("text/plain"))
+def metrics(request: Request) -> Response:
+    """For Prometheus. It holds counts, and no names."""
+    return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)

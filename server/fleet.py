@@ -1,0 +1,53 @@
+"""The running workers, and the data that each one holds."""
+
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import ColumnElement, and_, delete, exists, func, select
+from sqlalchemy.orm import Session
+
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import Track
+from lcabench.benchmark.plan import current_hashes
+from lcabench.server.database import Clock
+from lcabench.server.service import Service
+from lcabench.server.tables import INSPECTION, Job, JobState, Worker
+
+ALIVE = Worker.alive_until > Clock()
+
+
+def hashes_of(tracks: Collection[Track]) -> list[str]:
+    """What a worker with these datasets can do. An inspection's hash is its dataset's, and a shard's its family's."""
+    return [*map(datasets.digest, tracks), *current_hashes(tracks)]
+
+
+def announce(service: Service, worker_id: str, *, busy: bool, device: str, hashes: Iterable[str]) -> None:
+    alive_until = Clock() + service.settings.lease_seconds
+    with service.sessions.begin() as session:
+        session.merge(Worker(id=worker_id, busy=busy, device=device, hashes=" ".join(hashes), alive_until=alive_until))
+
+
+def retire(service: Service, worker_id: str) -> None:
+    with service.sessions.begin() as session:
+        session.execute(delete(Worker).where(Worker.id == worker_id))
+
+
+def live_workers(session: Session, *conditions: ColumnElement[bool]) -> int:
+    return session.scalar(select(func.count()).where(ALIVE, *conditions)) or 0
+
+
+def held_hashes(session: Session) -> set[str]:
+    return {
+        each for hashes in session.scalars(select(Worker.hashes).where(ALIVE).distinct()) for each in hashes.split()
+    }
+
+
+def stranded(session: Session) -> ColumnElement[bool]:
+    """Selects the waiting shards whose data no running worker holds."""
+    return and_(Job.state == JobState.WAITING, Job.family != INSPECTION, Job.family_hash.not_in(held_hashes(session)))
+
+
+def wake_idle_workers(service: Service) -> None:
+    with service.sessions() as session:
+        waiting = session.scalar(select(exists().where(Job.state == JobState.WAITING)))
+        idle = live_workers(session, ~Worker.busy) if waiting else 0
+    service.broker.wake(idle)

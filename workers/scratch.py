@@ -1,0 +1,44 @@
+"""Local copies of stored files, since a confined process reaches neither S3 nor the shared folder."""
+
+import hashlib
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lcabench.benchmark.errors import MissingDataError
+from lcabench.benchmark.home import home
+from lcabench.server.storage import MODELS, UPLOADS, Storage, StorageError
+from lcabench.workers.processes import Watch
+
+ABANDONED_SECONDS = 86400
+
+
+@contextmanager
+def folder() -> Iterator[Path]:
+    (root := home() / "scratch").mkdir(exist_ok=True)
+    for left in root.iterdir():  # by a worker that was killed
+        with suppress(FileNotFoundError):
+            if time.time() - left.stat().st_mtime > ABANDONED_SECONDS:
+                shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as path:
+        yield Path(path)
+
+
+def fetch(storage: Storage, name: str, sha256: str | None, target: Path, watch: Watch) -> Path:
+    digest = hashlib.sha256()
+    try:
+        with target.open("wb") as file:
+            for chunk in storage.read(name):
+                watch()
+                digest.update(chunk)
+                file.write(chunk)
+    except FileNotFoundError:
+        if not (storage.has(UPLOADS) or storage.has(MODELS)):  # then this worker is at fault, and another may not be
+            raise StorageError("It holds no file at all. LCABENCH_STORAGE_URL must be the server's.") from None
+        raise MissingDataError("The model's file is missing from the service's storage. Upload it again.") from None
+    if sha256 and digest.hexdigest() != sha256:
+        raise MissingDataError("The model's file was damaged in the service's storage. Upload it again.")
+    return target
