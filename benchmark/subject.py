@@ -73,7 +73,7 @@ class Subject:
         self.batch_size = batch_size or max(1, values // probe[0].numel())
         self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
         with self.seeded(0):  # so that the caller's own generator is left as it was
-            self.model = model if self.randomised else optimised(model, probe)
+            self.model = optimised(model, probe)
         if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
             self.batch_size *= FLAT_MEMORY_FACTOR
         self.seconds_per_pass = self._time(probe)

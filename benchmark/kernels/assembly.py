@@ -178,7 +178,8 @@ def _allot(layers: list[Layer], start: int) -> tuple[dict[Layer, int], int]:
     room = max(map(_size, layers))
     last_reader = {operand: layer for layer in layers for operand in layer.operands}
     places: dict[Layer, int] = {}
-    fresh, free = count(start, room), []
+    free: list[int] = []
+    fresh = count(start, room)
     for layer in layers:
         places[layer] = free.pop() if free else next(fresh)
         free += [places[operand] for operand in dict.fromkeys(layer.operands) if last_reader[operand] is layer]
@@ -205,4 +206,8 @@ class _Pool:
         return self._length - values.numel()
 
     def join(self) -> NDArray[Any]:
-        return torch.cat(self._parts).numpy()
+        """Each part is let go once it is copied, since the weights may be large."""
+        joined = torch.empty(self._length, dtype=self._dtype)
+        for room in reversed(joined.split([len(part) for part in self._parts])):
+            room.copy_(self._parts.pop())
+        return joined.numpy()

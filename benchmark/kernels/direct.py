@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
 from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, Code, emitted, kernel
 
-Floats, Places = NDArray[float32], NDArray[int32]
-Rows = list[tuple[ir.Value, ir.Value]]
+Floats = NDArray[float32]
+Places = NDArray[int32]
+Rows = list[tuple[ir.Value, ir.Value]]  # the arena and the table row of each pixel
+Sums = list[list[ir.Value]]  # registers, by pixel and vector
 
 
 @kernel
@@ -21,8 +23,9 @@ def dense(step: Step, constants: Floats, tables: Places, arenas: Floats, pitch: 
 
 @kernel
 def depthwise(step: Step, constants: Floats, tables: Places, arenas: Floats, pitch: int, samples: int) -> None:
-    for sample in range(samples):
-        _weigh_taps(step, constants, tables, arenas, sample * pitch)
+    rows = samples * step.rows
+    for row in range(0, rows, ROWS):
+        _weigh_rows(step, constants, tables, arenas, pitch, row, rows - row)
 
 
 @emitted()
@@ -33,29 +36,19 @@ def _multiply_rows(code: Code, packed: ir.Value, constants: ir.Value, tables: ir
     rows, channel = _locate_rows(code, step, *position), builder.mul(vector, INDEX(LANES))
     panel = code.at(code.at(constants, step.weights), channel, builder.mul(step.taps, step.inputs))
     for width in cases(code, step.width, (1, 2)):
-        channels = [builder.add(channel, INDEX(j * LANES)) for j in range(width)]
-        sums = [[code.register() for _ in channels] for _ in rows]
+        sums = [[code.register() for _ in range(width)] for _ in rows]
         # A loop over the three colours of a first layer would cost more than its body, so there it is unrolled.
         with builder.if_else(builder.icmp_signed("==", step.inputs, INDEX(3))) as branches:
             for branch, inputs in zip(branches, (INDEX(3), step.inputs), strict=True):
                 with branch:
                     _sum_taps(code, step._replace(inputs=inputs), tables, panel, rows, sums)
-        biases = [code.load(code.at(constants, step.bias), each) for each in channels]
-        results = []
-        for (arena, row), registers in zip(rows, sums, strict=True):
-            place = code.item(code.at(tables, step.writes), row)
-            for each, register, bias in zip(channels, registers, biases, strict=True):
-                results.append((arena, builder.add(place, each), builder.fadd(builder.load(register), bias)))
-        finish(code, step, results)
+        _store_rows(code, step, constants, tables, rows, channel, sums)
 
 
-def _sum_taps(
-    code: Code, step: Step, tables: ir.Value, panel: ir.Value, rows: Rows, sums: list[list[ir.Value]]
-) -> None:
+def _sum_taps(code: Code, step: Step, tables: ir.Value, panel: ir.Value, rows: Rows, sums: Sums) -> None:
     breadth = len(sums[0]) * LANES
     with code.loop(step.taps) as tap:
-        reads = code.at(code.at(tables, step.reads), tap, step.rows)
-        pixels = [code.at(arena, code.item(reads, row)) for arena, row in rows]
+        pixels = _pixels_at(code, step, tables, rows, tap)
         first = code.at(panel, code.builder.mul(tap, step.inputs), breadth)
         with code.loop(step.inputs) as index:
             weights = [code.load(code.at(first, index, breadth), lane) for lane in range(0, breadth, LANES)]
@@ -66,7 +59,7 @@ def _sum_taps(
 
 
 def _locate_rows(code: Code, step: Step, arenas: ir.Value, pitch: ir.Value, first: ir.Value, left: ir.Value) -> Rows:
-    """The arena and table row of `ROWS` pixels, which may span samples. The last one repeats if too few are left."""
+    """The next `ROWS` pixels, which may span samples. The last one repeats if too few are left."""
     builder = code.builder
     arena, row = code.at(arenas, builder.udiv(first, step.rows), pitch), builder.urem(first, step.rows)
     rows = [(arena, row)]
@@ -79,17 +72,33 @@ def _locate_rows(code: Code, step: Step, arenas: ir.Value, pitch: ir.Value, firs
 
 
 @emitted()
-def _weigh_taps(
-    code: Code, packed: ir.Value, constants: ir.Value, tables: ir.Value, arenas: ir.Value, start: ir.Value
-) -> None:
-    """One sample, with each channel on its own. The weights are (vector, tap, lane)."""
-    step, builder, arena = Step.of(code, packed), code.builder, code.at(arenas, start)
-    with code.loop(step.rows) as row, code.loop(step.vectors) as vector:
-        channel, total = builder.mul(vector, INDEX(LANES)), code.register()
-        builder.store(code.load(code.at(constants, step.bias), channel), total)
+def _weigh_rows(code: Code, packed: ir.Value, constants: ir.Value, tables: ir.Value, *position: ir.Value) -> None:
+    """Every channel on its own, at `ROWS` pixels. The weights are (vector, tap, lane)."""
+    step, builder = Step.of(code, packed), code.builder
+    rows = _locate_rows(code, step, *position)
+    with code.loop(step.vectors) as vector:
+        channel, sums = builder.mul(vector, INDEX(LANES)), [[code.register()] for _ in rows]
         weights = code.at(code.at(constants, step.weights), channel, step.taps)
         with code.loop(step.taps) as tap:
-            pixel = code.at(arena, code.item(code.at(code.at(tables, step.reads), tap, step.rows), row))
-            code.accumulate(total, code.load(pixel, channel), code.load(code.at(weights, tap, LANES)))
-        place = builder.add(code.item(code.at(tables, step.writes), row), channel)
-        finish(code, step, [(arena, place, builder.load(total))])
+            weight = code.load(code.at(weights, tap, LANES))
+            for pixel, (register,) in zip(_pixels_at(code, step, tables, rows, tap), sums, strict=True):
+                code.accumulate(register, code.load(pixel, channel), weight)
+        _store_rows(code, step, constants, tables, rows, channel, sums)
+
+
+def _pixels_at(code: Code, step: Step, tables: ir.Value, rows: Rows, tap: ir.Value) -> list[ir.Value]:
+    reads = code.at(code.at(tables, step.reads), tap, step.rows)
+    return [code.at(arena, code.item(reads, row)) for arena, row in rows]
+
+
+def _store_rows(
+    code: Code, step: Step, constants: ir.Value, tables: ir.Value, rows: Rows, channel: ir.Value, sums: Sums
+) -> None:
+    builder, results = code.builder, []
+    channels = [builder.add(channel, INDEX(j * LANES)) for j in range(len(sums[0]))]
+    biases = [code.load(code.at(constants, step.bias), each) for each in channels]
+    for (arena, row), registers in zip(rows, sums, strict=True):
+        place = code.item(code.at(tables, step.writes), row)
+        for each, register, bias in zip(channels, registers, biases, strict=True):
+            results.append((arena, builder.add(place, each), builder.fadd(builder.load(register), bias)))
+    finish(code, step, results)

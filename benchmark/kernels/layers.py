@@ -6,11 +6,16 @@ Each operation fuses with the layer before it where it can.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
+from math import prod
 
 import torch
 from torch import Tensor
 
 Shape = tuple[int, ...]  # channels, height, width
+
+MAX_TABLE = 2**22  # taps times pixels, in one layer
+LEAST_CHANNELS = 8  # of a map that a linear layer reads; with fewer, its gradient would leave most lanes idle
+MAX_PHASES = 1024  # of a stride; each is a step of the gradient
 
 
 class UnsupportedError(Exception):
@@ -73,6 +78,7 @@ def convolve(
     require(min(sides) > 0)
     # A window that never moves may have any stride. With this one, its gradient visits no padding.
     stride = [size if side == 1 else step for side, size, step in zip(sides, kernel, stride, strict=True)]
+    require(prod(kernel) * prod(spans) <= MAX_TABLE * prod(stride) and prod(stride) <= MAX_PHASES)
     return Layer((outputs, *sides), x, Filter(weight, stride, padding[:2], groups > 1), _or_zero(bias))
 
 
@@ -81,7 +87,8 @@ def flatten(x: Layer) -> Layer:
 
 
 def linear(x: Layer, weight: Tensor, bias: Tensor | None) -> Layer:
-    require(x.flat and weight.dtype == torch.float32)
+    require(x.flat and weight.dtype == torch.float32 and prod(x.shape[1:]) <= MAX_PHASES)
+    require(x.shape[0] >= LEAST_CHANNELS or x.shape[1:] == (1, 1))
     return Layer((len(weight), 1, 1), x, Filter(weight.unflatten(1, x.shape), x.shape[1:]), _or_zero(bias), flat=True)
 
 

@@ -35,9 +35,8 @@ def transform_weights(weight: Tensor) -> Tensor:
     points = (0, NEAR, -NEAR, FAR, -FAR)
     rows = [[p**power / prod(p - q for q in points if q != p) for power in range(3)] for p in points]
     along = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64)
-    return (
-        (torch.kron(along, along) @ weight.double().flatten(2).flatten(0, 1).T).float().unflatten(1, weight.shape[:2])
-    )
+    spectra = torch.kron(along, along) @ weight.double().reshape(-1, 9).T
+    return spectra.float().view(POINTS, *weight.shape[:2])
 
 
 def scratch_size(step: Step) -> int:

@@ -14,6 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from lcabench.benchmark.kernels.inspection import input_shapes, is_plain
 
 TOLERANCE = 1e-4  # of the largest output
+MAX_KERNEL_WEIGHTS = 100_000_000  # the CPU kernels keep up to 32 bytes for each
 
 
 def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
@@ -21,12 +22,9 @@ def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
 
     A caller's own module may do anything, so any failure here means only that it runs as it is.
     """
-    expected = _answer(model, probe)
     for channels_last in (True, False):  # a `view` in the caller's code may need torch's default layout
         with suppress(Exception):
-            faster = _faster_copy(model, probe, channels_last)
-            if (_answer(faster, probe) - expected).abs().max() <= TOLERANCE * expected.abs().max():
-                return faster
+            return _verified(_faster_copy(model, probe, channels_last), model, probe)
     return model
 
 
@@ -45,7 +43,7 @@ def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Mod
     for module in faster.modules():
         if channels_last and type(module) is nn.Conv2d:
             module.to(memory_format=torch.channels_last)
-    if probe.is_cpu:
+    if probe.is_cpu and sum(weight.numel() for weight in faster.parameters()) <= MAX_KERNEL_WEIGHTS:
         from lcabench.benchmark.kernels import modules  # loads the kernels, which a GPU should not wait for
 
         modules.accelerate(faster, input_shapes(faster, probe), channels_last)
@@ -53,9 +51,12 @@ def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Mod
 
 
 @torch.no_grad()
-def _answer(model: nn.Module, probe: Tensor) -> Tensor:
-    output: Tensor = model(probe.clone())
-    return output
+def _verified(faster: nn.Module, model: nn.Module, probe: Tensor) -> nn.Module:
+    with torch.random.fork_rng([probe.device] if probe.is_cuda else []):  # so that both draw the same noise, if any
+        expected = model(probe.clone())
+    if not (faster(probe.clone()) - expected).abs().max() <= TOLERANCE * expected.abs().max():
+        raise ValueError("The copy answers otherwise.")
+    return faster
 
 
 def _fold_batch_norm(parent: nn.Module) -> None:

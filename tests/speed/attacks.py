@@ -6,6 +6,7 @@ frozen weights, and attack every sample at every radius, since none of them carr
 
 import sys
 from functools import partial
+from unittest.mock import Mock
 
 import torch
 import torch.nn.functional as F
@@ -121,6 +122,7 @@ def with_foolbox(model, pixels, labels, cell, steps):
 
 def with_adv_lib(model, pixels, labels, cell, steps):
     """It has no PGD in L2, so its cheaper L-infinity step is timed at those radii too."""
+    sys.modules.setdefault("visdom", Mock())  # imported for plots that are not drawn here
     from adv_lib.attacks import pgd_linf
 
     fraction = PGD_SETTINGS.step_fraction

@@ -191,6 +191,24 @@ def test_steps_remain_torch_calls():
     assert {"sign", "round", "floor"} <= set(Calls(optimised(model, PROBE)).names)
 
 
+def test_a_randomised_model_keeps_drawing_the_same_noise():
+    model = Own(lambda self, x: self.norm(self.conv(x + torch.randn_like(x))))
+    faster = optimised(model, PROBE)
+    assert Calls(faster).names.count("conv2d") == 1
+    for seed in (1, 2):
+        expected, found = (torch.manual_seed(seed) and each(UNSEEN) for each in (model, faster))
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+
+
+def test_weights_that_the_model_itself_changes_are_not_frozen():
+    def forward(self, x):
+        self.conv.weight.data = torch.randn(self.conv.weight.shape) / 12
+        return self.conv(x)
+
+    model = Own(forward)
+    assert optimised(model, PROBE) is model
+
+
 def test_a_copy_that_answers_otherwise_is_dropped():
     model = Own(lambda self, x: self.norm(self.conv(x)) * (1 + ("forward" in vars(self.conv))))
     assert optimised(model, PROBE) is model
