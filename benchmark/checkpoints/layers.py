@@ -55,6 +55,8 @@ class Layer:
 
     def as_conv(self, channels: int) -> Conv:
         """Its description, where it is fed this many channels. Only a spatial convolution may come in groups."""
+        if self.kernel % 2 == 0:
+            raise InputError(f"{self.key()} has an even kernel, whose stride and padding cannot be told. {USE_ONNX}")
         groups = channels // self.reads if self.kernel > 1 and channels % self.reads == 0 else 1
         groups = groups if self.width % groups == 0 else 1
         return Conv(channels=self.width, kernel=self.kernel, groups=groups, bias="bias" in self.tensors)

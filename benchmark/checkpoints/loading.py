@@ -10,7 +10,8 @@ import torch
 
 from lcabench.benchmark.checkpoints import containers, networks, stored
 from lcabench.benchmark.checkpoints.layers import as_float32
-from lcabench.benchmark.checkpoints.onnx.importer import find_companion, import_onnx, is_onnx
+from lcabench.benchmark.checkpoints.onnx.files import find_companion, is_onnx
+from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
 from lcabench.benchmark.checkpoints.recognition import recognise
 from lcabench.benchmark.checkpoints.resolution import resolve
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply, parse_settings, spell
@@ -74,7 +75,7 @@ def _read(
         model = _read_onnx(path, companion, dataset())
     elif stored.METADATA_KEY in (contents := containers.read(path)).metadata:
         model = stored.parse(contents)
-        model = replace(model, weights=as_float32(model.weights))
+        model = replace(model, weights=as_float32(model.weights), inferred=(), notes=())
         model.check()
     else:
         weights, notes = networks.choose(contents, len((track or CIFAR10).classes), settings.get("network"))

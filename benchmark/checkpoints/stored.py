@@ -50,7 +50,12 @@ class Stored:
 
     def check(self) -> None:
         """Refuse weights that are not exactly those of the description."""
-        expected = skeleton(self.description).state_dict()
+        try:
+            expected = skeleton(self.description).state_dict()
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"The description in this file cannot be built: {error}. Export the model again."
+            ) from None
         if absent := expected.keys() - self.weights.keys():
             raise missing(absent, "Export the model again.")
         if extra := self.weights.keys() - expected.keys():

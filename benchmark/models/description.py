@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.models.graph_description import GraphDescription
 
 Activation = Literal[
@@ -152,6 +153,12 @@ class Description(Frozen):
     std: tuple[Positive, ...]
     frontend: LCAFrontend | None = None
     backbone: Backbone
+
+    @model_validator(mode="after")
+    def _constants_fit_the_track(self) -> Self:
+        if not len(self.mean) == len(self.std) == get_track(self.track).shape[0]:
+            raise ValueError("mean and std need one value for each of the track's channels")
+        return self
 
     @property
     def architecture(self) -> str:

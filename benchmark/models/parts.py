@@ -4,7 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from lcabench.benchmark.models.description import Activation, Conv, ConvNet
 
@@ -24,6 +25,18 @@ ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
 }
 
 
+class SamePad(nn.Module):
+    """TensorFlow's padding: as little as gives the usual output size, and any odd pixel at the end."""
+
+    def __init__(self, kernel: int, stride: int) -> None:
+        super().__init__()
+        self.kernel, self.stride = kernel, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        total = max(self.kernel - 1 - (x.shape[-1] - 1) % self.stride, 0)
+        return F.pad(x, (total // 2, total - total // 2) * 2)
+
+
 class Chain(nn.Sequential):
     """Named layers in a row, which keeps count of the channels that leave the last one."""
 
@@ -35,7 +48,7 @@ class Chain(nn.Sequential):
     def add_conv(self, name: str, conv: Conv, stride: int = 1, pad_end: bool = False) -> None:
         padding = (conv.kernel - 1) // 2
         if pad_end and padding and stride > 1:
-            self.add_module(f"{name}_pad", nn.ZeroPad2d((padding - 1, padding) * 2))
+            self.add_module(f"{name}_pad", SamePad(conv.kernel, stride))
             padding = 0
         layer = nn.Conv2d(
             self.channels, conv.channels, conv.kernel, stride, padding, groups=conv.groups, bias=conv.bias

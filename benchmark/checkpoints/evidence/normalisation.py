@@ -13,6 +13,7 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet, ResNet
 from lcabench.benchmark.models.network import skeleton
 
+EXACT = 0.03  # the misfit that sampling alone leaves
 LARGEST_KERNEL = 15  # the patches' covariance grows with its fourth power
 
 
@@ -33,7 +34,7 @@ def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str
             raise ask_for_constants("its batch-norm statistics do not tell")
         return Normalisation()
     standing = first.contenders(in_use(dataset.track))
-    if len(standing) != 1 and "claimed_accuracy" not in settings:
+    if (len(standing) != 1 or standing[0].misfit > EXACT) and "claimed_accuracy" not in settings:
         _refuse_other_input(first, [given, *in_use(dataset.track)])
     if not wanted:
         return _confirm(first.best([given]), standing, by_user=any(key in settings for key in CONSTANTS))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 from lcabench.benchmark.checkpoints.evidence.images import View
 from lcabench.benchmark.checkpoints.evidence.probe import Guess, Lead, Probe
@@ -9,6 +10,7 @@ from lcabench.benchmark.checkpoints.evidence.rivals import ORDER, Rival, rivals
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
 
 ROUNDS = 4
+SETTLED = 0.04  # the typical residual of statistics that have caught up with their weights
 MOVES = 8  # of one setting in one round
 # Ratios of misfit. A slight lead confirms the value that the search started from; leaving it takes more.
 SLIGHT, NOTABLE, STRONG, OVERWHELMING = 1.05, 1.12, 1.25, 2
@@ -39,9 +41,11 @@ class Search:
                         break
             if self.probe.guess == before:
                 break
+        # Statistics that lag behind the weights lean towards rare values, and most of all towards more stride.
+        bar = OVERWHELMING if median(self.probe.misfits()) > SETTLED else NOTABLE
         for key in filter(self._has_moved, self.keys):
-            self._retreat(key)
-        return {key: self._verdict(key) for key in self.keys} | self._unprovable()
+            self._retreat(key, OVERWHELMING if key in ("stem.stride", "strides") else bar)
+        return {key: self._verdict(key, bar) for key in self.keys} | self._unprovable()
 
     def _choose_feed(self) -> None:
         guesses = [Guess(self.probe.guess.description, *feed) for feed in self.feeds]
@@ -59,24 +63,25 @@ class Search:
             self._adopt(min((self._guess(x.settings) for x in winners), key=lambda guess: self._lead(guess).ratio))
         return bool(winners)
 
-    def _retreat(self, key: str) -> None:
-        """Go back to a usual value if the case for a rare one is thin. Stale statistics favour anything slightly."""
+    def _retreat(self, key: str, bar: float) -> None:
+        """Go back to where the search started, if the case for a rare value is thin."""
         back = self._guess({name: value_of(self.start, name) for name in (CONSTANTS if key == "mean" else [key])})
         lead, value = self._lead(back), value_of(self.probe.guess.description, key)
-        if lead.at_least(STRONG) or any(x.common and x.value == value for x in rivals(back.description, key)):
+        if lead.at_least(OVERWHELMING) or any(x.common and x.value == value for x in rivals(back.description, key)):
             return
-        if not lead.at_least(NOTABLE) or (-self.probe.answers(back)[0]).at_least(NOTABLE):
+        errors, _ = self.probe.answers(back)
+        if (-errors).at_least(NOTABLE) or not (lead.at_least(bar) or errors.at_least(NOTABLE)):
             self._adopt(back)
 
-    def _verdict(self, key: str) -> Verdict:
+    def _verdict(self, key: str, bar: float) -> Verdict:
         others, moved = list(rivals(self.probe.guess.description, key)), self._has_moved(key)
         verdict = Verdict(proven=bool(others))
         for rival in others:
             guess = self._guess(rival.settings)
             lead = self._lead(guess)
-            if rival.twin or lead.at_least(NOTABLE if moved else SLIGHT):
+            if rival.twin or lead.at_least(bar if moved else SLIGHT):
                 continue
-            threatens = rival.common or moved or (-lead).at_least(NOTABLE)
+            threatens = rival.common or moved or (-lead).at_least(bar)
             if not (threatens and self.probe.answers(guess)[0].at_least(NOTABLE)):
                 verdict.proven = False
                 verdict.doubts += [rival.value] if threatens else []

@@ -18,7 +18,7 @@ def test_a_network_trained_against_pgd_gets_its_constants(constants, cifar10, op
     authors.assert_same_function(opened(source.state_dict(), dataset=cifar10), source, constants, cifar10)
 
 
-@pytest.mark.parametrize("steps", [2, 10, 30])
+@pytest.mark.parametrize("steps", [2, 10, 25])
 def test_a_briefly_trained_network_gets_its_constants_or_a_question(steps, cifar10, opened):
     source = authors.train(authors.ResNet(), cifar10, DATASET, steps, batch=32)
     with suppress(InputError):
