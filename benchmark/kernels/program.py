@@ -1,7 +1,7 @@
 """A network of layers as a torch function, with a gradient for its input only."""
 
 from collections.abc import Callable
-from math import ceil, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lcabench.benchmark.kernels.layers import Layer, in_order, input_gradient
 from lcabench.benchmark.kernels.steps import ROWS
 from lcabench.benchmark.lca.sparse import team
 
-MAX_CHUNK = 4 * ROWS
+MANY_WEIGHTS = 2_000_000  # more than a shared cache can be counted on to hold
 THREAD_PRODUCTS = 10_000_000  # some tens of microseconds, which is what another thread takes to join in
 
 _NO_TAPE = np.empty(0, np.float32)
@@ -99,7 +99,7 @@ def _execute(routine: Routine, source: Tensor, target: Tensor, tape: Floats, tap
 
 def _chunk(routine: Routine) -> int:
     """Few samples keep their activations in cache; many share each reading of the weights."""
-    return min(MAX_CHUNK, ROWS * ceil(len(routine.constants) / routine.pitch / ROWS))
+    return 4 * ROWS if len(routine.constants) > max(MANY_WEIGHTS, routine.pitch) else ROWS
 
 
 def _values(tensor: Tensor) -> tuple[Floats, bool]:
