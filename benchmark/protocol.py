@@ -17,6 +17,7 @@ DEFAULT_PROFILE = "quick"
 class PGDSettings:
     steps: int = 64
     step_fraction: float = 1 / 32  # of the radius
+    logit_spread: float = 8  # from the first logit to the third, after rescaling
     gradient_passes: int = 10  # averaged, for randomised models
 
 

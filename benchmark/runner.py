@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lcabench.benchmark.attacks.bandits import bandits
-from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
+from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error, rescaled_log_odds
 from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.attacks.proposal import Proposal
@@ -67,7 +67,6 @@ class _ShardRun:
         self.seeds = np.repeat(plan.seeds, len(shard))
         self.pixels = torch.from_numpy(dataset.pixels(self.indices)).to(subject.device)
         self.labels = torch.from_numpy(dataset.labels[self.indices]).to(subject.device)
-        self.loss = cross_entropy if plan.paper_exact else log_odds_of_error
         self.symptoms = torch.zeros_like(self.labels)
         self.exhibits: list[Exhibit] = []
 
@@ -91,6 +90,7 @@ class _ShardRun:
     def pgd(self) -> list[Tensor]:
         # A randomised model would be broken by luck at one of 64 iterates, so only its last one is judged.
         ladder = not (self.subject.randomised or self.paper_exact)
+        loss = cross_entropy if self.paper_exact else rescaled_log_odds
         columns: list[Tensor] = []
         for cell in self.cells:
             # On a ladder the radii run upward, and a broken sample stays broken.
@@ -98,7 +98,7 @@ class _ShardRun:
             rows = (before == STANDING).nonzero().squeeze(1)
             outcomes = before.clone()
             if batch := self._batch(cell)[rows]:
-                proposal = pgd(self.subject, batch, NORMS[cell.condition], cell.value, self.loss, stop_early=ladder)
+                proposal = pgd(self.subject, batch, NORMS[cell.condition], cell.value, loss, stop_early=ladder)
                 outcomes[rows] = self._judge(cell, rows, proposal)
             columns.append(outcomes)
         self._note_symptoms(survived=columns[len(self.family.conditions[0].levels) - 1] == STANDING)
@@ -106,6 +106,7 @@ class _ShardRun:
 
     def bandits(self) -> list[Tensor]:
         any_iterate = not self.subject.randomised
+        loss = cross_entropy if self.paper_exact else log_odds_of_error
         before = self._starting_outcomes(any_iterate)
         rows = (before == STANDING).nonzero().squeeze(1)
         if not len(rows):
@@ -115,7 +116,7 @@ class _ShardRun:
         epsilon = self.pixels.new_tensor([cell.value for cell in self.cells]).repeat_interleave(len(rows))
         # The original's loop leaves before the step that would reach its limit.
         settings = replace(BANDITS_SETTINGS, queries=BANDITS_SETTINGS.queries - 2 * self.paper_exact)
-        found = bandits(self.subject, batch, epsilon, self.loss, stop_early=any_iterate, settings=settings)
+        found = bandits(self.subject, batch, epsilon, loss, stop_early=any_iterate, settings=settings)
         proposals = map(Proposal, found.pixels.split(len(rows)), found.effort.split(len(rows)))
         pairs = zip(self.cells, proposals, strict=True)
         return [before.index_put((rows,), self._judge(cell, rows, proposal)) for cell, proposal in pairs]

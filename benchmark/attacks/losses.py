@@ -4,11 +4,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lcabench.benchmark.protocol import PGD_SETTINGS
+
 
 def log_odds_of_error(logits: Tensor, labels: Tensor) -> Tensor:
     """A monotone function of cross-entropy that does not round to zero when the model is confident."""
     true = labels.unsqueeze(1)
     return logits.scatter(1, true, -torch.inf).logsumexp(dim=1) - logits.gather(1, true).squeeze(1)
+
+
+def rescaled_log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """The log-odds at a fixed spread of the logits. Only its gradient is of use: the scale differs between calls.
+
+    On a model with small logits, plain log-odds pull toward every rival at once and reach none.
+    """
+    top = logits.detach().topk(min(3, logits.shape[1]), dim=1).values
+    spread = top[:, :1] - top[:, -1:]
+    return log_odds_of_error(logits * torch.where(spread > 1e-30, PGD_SETTINGS.logit_spread / spread, 1), labels)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

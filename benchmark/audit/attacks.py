@@ -10,7 +10,7 @@ from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 from torch import Tensor
 
-from lcabench.benchmark.attacks.losses import log_odds_of_error, logit_ratio
+from lcabench.benchmark.attacks.losses import log_odds_of_error, logit_ratio, rescaled_log_odds
 from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.attacks.proposal import Proposal
@@ -63,7 +63,7 @@ def _strongest(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
 
 def _pgd(subject: Subject, batch: Batch, cell: Cell) -> Tensor:
     norm = NORMS[cell.condition]
-    return pgd(subject, batch, norm, cell.value, log_odds_of_error, stop_early=not subject.randomised).pixels
+    return pgd(subject, batch, norm, cell.value, rescaled_log_odds, stop_early=not subject.randomised).pixels
 
 
 def _apgd(subject: Subject, batch: Batch, cell: Cell, loss: Loss, run: int = 0) -> Tensor:

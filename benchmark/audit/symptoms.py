@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lcabench.benchmark.attacks.losses import log_odds_of_error
+from lcabench.benchmark.attacks.losses import log_odds_of_error, rescaled_log_odds
 from lcabench.benchmark.attacks.norms import LINF
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.shards import Symptom
@@ -30,5 +30,5 @@ def gradient_symptoms(subject: Subject, batch: Batch) -> Tensor:
 
 
 def unbounded_symptoms(subject: Subject, batch: Batch) -> Tensor:
-    found = pgd(subject, batch, LINF, 1.0, log_odds_of_error, stop_early=not subject.randomised)
+    found = pgd(subject, batch, LINF, 1.0, rescaled_log_odds, stop_early=not subject.randomised)
     return torch.where(subject.correct(batch.at(found.pixels)), int(Symptom.SURVIVES_UNBOUNDED), 0)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from lcabench.benchmark.checkpoints.onnx.files import find_companion
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import options
 
@@ -39,7 +40,7 @@ def submit(
     if not token:
         raise InputError("Set LCABENCH_TOKEN. `lcabench user add NAME`, on the service's machine, prints one.")
     files = {"file": file}
-    if (companion := companion or file.with_name(f"{file.name}.data")).is_file():
+    if companion := companion or find_companion(file):
         files["companion"] = companion
     fields = {"track": track, "profile": profile, "name": name, "set": settings or [], "public": not private}
     fields |= {"extra_data": extra_data, "paper_url": paper_url, "code_url": code_url, "notes": notes}

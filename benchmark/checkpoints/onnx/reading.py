@@ -49,10 +49,6 @@ def read_model(source: Path, companion: Path | None) -> ModelProto:
     return model
 
 
-def needs_companion(source: Path) -> bool:
-    return any(tensor.data_location == TensorProto.EXTERNAL for tensor in _tensors(_parse(source)))
-
-
 def opset(model: ModelProto) -> int:
     return next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), 0)
 

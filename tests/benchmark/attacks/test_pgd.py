@@ -10,7 +10,7 @@ from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.protocol import PGD
 from lcabench.benchmark.subject import Subject
-from tests.benchmark.helpers import CPU, batch_of, counts, linear_model, linear_optimum_stands, measure
+from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 
 
 def art_pgd(model, batch, cell):
@@ -65,15 +65,21 @@ def test_a_two_class_linear_model_meets_the_closed_form(digits):
     assert (counts(measured, "pgd") - best).tolist()[5:] == pytest.approx([0] * 4, abs=1)
 
 
-def test_with_ten_classes_nothing_provably_safe_falls(digits):
-    """An untargeted loss blends the rivals, so only the audit's targeted runs reach this optimum."""
+def test_ten_classes_come_within_two_percent_of_the_closed_form(digits):
     model = linear_model()
     measured = measure(model, digits, "pgd", samples=300)
     batch = batch_of(digits, measured.plan.indices[0])
     for column, cell in enumerate(PGD.cells):
         stands, optimum = measured.standing["pgd"][0, :, column], linear_optimum_stands(model, batch, *cell[1::2])
-        assert stands[optimum.numpy()].all()
-    assert optimum.sum() <= stands.sum() < 30
+        assert stands[optimum.numpy()].all()  # nothing that is provably safe falls
+        assert stands.sum() <= optimum.sum() + 6
+
+
+@pytest.mark.parametrize("factor", [2**-10, 2**10])
+def test_scaling_the_logits_changes_no_outcome(digits, factor):
+    model = linear_model()
+    plain, scaled = (measure(each, digits, "pgd", 60) for each in (model, Wrapped(model, after=lambda z: factor * z)))
+    assert np.array_equal(plain.outcomes["pgd"], scaled.outcomes["pgd"])
 
 
 def test_a_broken_sample_stays_broken_up_the_ladder(digits, digits_resnet):

@@ -1,14 +1,23 @@
 import hashlib
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.data.cifar10c import CORRUPTIONS
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.measurements import Measurements
+from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.runner import run_shard
+from lcabench.benchmark.shards import STANDING, Shard
+from lcabench.benchmark.subject import Subject
+from tests.benchmark.helpers import CPU, Wrapped
 
 SIZE = 3
 RANDOM = np.random.default_rng(0)
@@ -98,9 +107,22 @@ class TestOfficial:
         cifar10c.add(pack("data", release("CIFAR-100-C", labels=npy(LABELS + 50)) | release("more/CIFAR-10-C")))
         assert cifar10c.source() == "official"
 
-    def test_corruptions_outside_the_protocol_are_left_alone(self, pack, empty_home):
-        cifar10c.add(pack("c.tar", release(snow=b"damaged")))
-        assert not list(empty_home.rglob("snow.npy"))
+    def test_the_other_eight_are_measured_once_installed_and_stay_outside_the_score(self, pack):
+        cifar10c.add(pack("eleven", release(snow=npy(ARRAYS["fog"]))))
+        before = Plan.of(CIFAR10, "smoke")
+        others = {name: npy(np.full_like(ARRAYS["fog"], label)) for label, name in enumerate(cifar10c.OTHERS)}
+        cifar10c.add(pack("all", release(**others)))
+        plan = Plan.of(CIFAR10, "smoke").model_copy(update={"test_size": SIZE, "samples": SIZE})
+        assert plan.hashes == before.hashes | {"cifar10c_other": plan.hashes["cifar10c_other"]} != before.hashes
+
+        reads_a_pixel = Wrapped(nn.Flatten(), after=lambda pixels: -(255 * pixels[:, :1] - torch.arange(10)).abs())
+        shard = Shard("cifar10c_other", 0, SIZE)
+        measured, _ = run_shard(Subject(reads_a_pixel, DATASET, CPU), DATASET, plan, shard)
+        measurements = Measurements.of(plan, [measured])
+        assert {row.condition for row in measurements.rows() if row.correct} == {cifar10c.OTHERS[DATASET.labels[0]]}
+        for family in before.hashes:
+            measurements.outcomes[family][:] = STANDING
+        assert replace(measurements).summary().overall.accuracy == 1
 
     def test_labels_of_a_wider_type(self, pack):
         cifar10c.add(pack("data", release(labels=npy(LABELS.astype(np.int64)))))

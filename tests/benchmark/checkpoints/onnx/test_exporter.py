@@ -5,7 +5,8 @@ from torchvision.models import MobileNetV2, VisionTransformer, vgg
 from torchvision.transforms import Normalize
 
 from lcabench.benchmark.checkpoints.onnx.exporter import export_onnx
-from lcabench.benchmark.checkpoints.onnx.importer import find_companion, import_onnx
+from lcabench.benchmark.checkpoints.onnx.files import find_companion
+from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
 from lcabench.benchmark.checkpoints.onnx.normalisation import Normalisation
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10

@@ -6,7 +6,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from lcabench.benchmark.checkpoints.onnx.importer import find_companion, import_onnx, is_onnx
+from lcabench.benchmark.checkpoints.onnx.files import find_companion, is_onnx
+from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import DIGITS
 from tests.onnx_graphs import PIXELS, TOY, answers, classifier, graph, imported, logits_and_gradient, network, normal

@@ -1,0 +1,97 @@
+"""What the service adds, and how things grow: `python -m tests.speed.service`. Each line is a ratio from one run."""
+
+import json
+import os
+import secrets
+import subprocess
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from sqlalchemy import insert, select
+
+from lcabench.benchmark.data.files import data_folder
+from lcabench.server.tables import RANKED_SCORES, Evaluation
+from tests.backends import embedded, eventually, opened
+from tests.serving import RESNET, Served, client_for, entry, submit
+from tests.speed.workload import checkpoint
+
+BOARD_PATHS = ("/?", "/?sort=pgd&", "/?search=model+7&", "/api/v1/leaderboard?", "/api/v1/leaderboard?sort=pgd&")
+
+
+def seconds_of(call):
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def through_the_service(served, path):
+    """With a warm worker and corrupted images that are made already, as for every model but the first."""
+    warm_up = submit(served.http, RESNET.read_bytes(), preview="true")
+    served.finished(warm_up)
+    served.run("evaluate", path, "--only", "cifar10c")
+    local = seconds_of(lambda: served.run("evaluate", path).check_returncode())
+
+    started = time.perf_counter()
+    submission = submit(served.http, path.read_bytes(), track="cifar10", profile="quick")
+    eventually(lambda: time.sleep(0.4) or served.get(submission)["scores"]["overall"])
+    first_estimates = time.perf_counter() - started
+    eventually(lambda: time.sleep(0.4) or served.get(submission)["status"] == "done", seconds=1200)
+    total = time.perf_counter() - started
+    print(f"ResNet-20, quick: evaluate {local:.1f} s, service {total:.1f} s, {total / local:.2f}x (goal 1.1x)")
+    print(f"An estimate for every cell after {first_estimates:.1f} s (goal 15 s)")
+
+
+def with_more_samples(served, path):
+    costs = []
+    for samples in (128, 1280):
+        started = time.perf_counter()
+        arguments = ("--samples", samples, "--seeds", 0, "--only", "clean,corruption,pgd", "--json")
+        with (served.folder / "result.json").open("w+") as output:
+            *_, usage = os.wait4(
+                served.spawn("evaluate", path, *arguments, stdout=output, stderr=subprocess.DEVNULL).pid, 0
+            )
+            output.seek(0)
+            assert json.load(output)["plan"]["samples"] == samples
+        costs.append(np.array([time.perf_counter() - started, usage.ru_maxrss]))
+    print("Ten times the samples: {:.1f}x the time (goal 10x), {:.2f}x the memory".format(*costs[1] / costs[0]))
+
+
+def with_more_models(folder):
+    with opened(embedded(folder)) as service:
+        client, random, timings = client_for(service, "owner"), np.random.default_rng(0), []
+        entry(service, client, "model", 0.5, profile="quick")
+        with service.sessions() as session:
+            row = session.execute(select(Evaluation.__table__)).one()._asdict() | {"request_hash": None}
+        for start, stop in ((1, 100), (100, 10_000)):
+            with service.sessions.begin() as session:
+                for number in range(start, stop):
+                    scores = dict(zip(RANKED_SCORES, random.random(len(RANKED_SCORES)).tolist(), strict=True))
+                    session.execute(
+                        insert(Evaluation), [row | scores | {"id": secrets.token_hex(8), "name": f"model {number}"}]
+                    )
+            addresses = [f"{path}track=digits&profile=quick" for path in BOARD_PATHS]
+            timings.append([median_seconds(client, address) for address in addresses])
+    for path, few, many in zip(BOARD_PATHS, *timings, strict=True):
+        print(f"{path[:-1]}: {1000 * few:.0f} ms with 100 models, {many / few:.1f}x that with 10,000 (goal 3x)")
+
+
+def median_seconds(client, address):
+    return median(seconds_of(lambda: client.get(address).raise_for_status()) for _ in range(15))
+
+
+def main():
+    with tempfile.TemporaryDirectory() as temporary, closing(Served(Path(temporary))) as served:
+        with_more_models(served.folder)
+        if path := checkpoint("akamaster_resnet20.th"):
+            (served.folder / "home").mkdir()
+            (served.folder / "home" / "data").symlink_to(data_folder())
+            through_the_service(served.start().cancel_examples(), path)
+            with_more_samples(served, path)
+
+
+if __name__ == "__main__":
+    main()
