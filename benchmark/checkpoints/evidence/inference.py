@@ -8,6 +8,7 @@ from statistics import median
 import torch
 
 from lcabench.benchmark.checkpoints.evidence.accuracy import is_above_chance
+from lcabench.benchmark.checkpoints.evidence.constants import Fit
 from lcabench.benchmark.checkpoints.evidence.fingerprint import is_blank, recorded, training_steps
 from lcabench.benchmark.checkpoints.evidence.images import CROP, PLAIN, view
 from lcabench.benchmark.checkpoints.evidence.normalisation import settle_constants
@@ -50,12 +51,7 @@ class Inference:
             self.findings = Findings(found.inferred, found.warnings)
         if is_blank(self.model.weights):
             return self._unexplained(0, len(recorded(self.model.weights)), maybe_new=True)
-        plain = view(self.dataset, PLAIN)
-        start, feeds = Guess(self.declared, plain), [(view(self.dataset, CROP), False), (plain, False), (plain, True)]
-        if found and found.fit:
-            start, feeds = Guess(apply(self.declared, found.fit.constants.settings), found.fit.view), []
-        probe = Probe(self.model.weights, start, self.device)
-        verdicts = Search(probe, feeds).run()
+        probe, verdicts = self._search(found.fit if found else None)
         best, misfits = probe.guess.description, probe.misfits()
         typical, worst = median(misfits), max(misfits)
         steps = training_steps(self.model.weights)
@@ -67,7 +63,9 @@ class Inference:
         ):
             return self._unexplained(misfits.index(worst), len(misfits), maybe_new)
         if questions := self._record(best, verdicts, is_exact=found is None or (found.is_clear and worst < TIGHT)):
-            if steps < BRIEF and self._is_chance(best):
+            unsettled = [key for key in verdicts if key in self.open and key not in self.findings.inferred]
+            keeps_usual = all(value_of(best, key) == value_of(self.declared, key) for key in unsettled)
+            if steps < BRIEF and keeps_usual and self._is_chance(best):
                 return self._untrained()
             raise InputError(
                 "The file does not record these settings, and its batch-norm statistics do not decide them: "
@@ -79,6 +77,14 @@ class Inference:
                 "or added noise. Check the settings that were inferred or assumed."
             )
         return self.findings
+
+    def _search(self, fit: Fit | None) -> tuple[Probe, dict[str, Verdict]]:
+        """A fit of the constants has already shown how training augmented the images. Without one, search that too."""
+        plain = view(self.dataset, PLAIN)
+        start = Guess(apply(self.declared, fit.constants.settings), fit.view) if fit else Guess(self.declared, plain)
+        feeds = [] if fit else [(view(self.dataset, CROP), False), (plain, False), (plain, True)]
+        probe = Probe(self.model.weights, start, self.device)
+        return probe, Search(probe, feeds).run()
 
     def _record(self, best: Description, verdicts: dict[str, Verdict], is_exact: bool) -> list[str]:
         """Note what was inferred, and return the questions that remain."""

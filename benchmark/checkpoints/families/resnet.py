@@ -37,14 +37,16 @@ def read(outline: Outline) -> Reading | None:
         stages.append(tuple(described))
     strides = (1, *[2] * (len(stages) - 1))
     backbone = ResNet(**fields, stages=tuple(stages), strides=strides, preactivation=preactivation)
-    return Reading(backbone.model_copy(update=_conventions(blocks)), layers + last)
+    return Reading(backbone.model_copy(update=_conventions(blocks, backbone)), layers + last)
 
 
-def _conventions(blocks: list[Parts]) -> dict[str, str]:
+def _conventions(blocks: list[Parts], net: ResNet) -> dict[str, str]:
     """Where the code that uses these names departs from the usual settings. Evidence overrules it."""
     names = {block.group.name_of(layer) for block in blocks for layer in block.group.layers}
     if "batchnorm_0" in names:  # DeepMind's WideResNet, and with conv_2d its PreActResNet
         return {"padding": "end", "shortcut_input": "raw" if "conv_2d_1" in names else "activated"}
+    if not net.stem and len(net.stages) == 4 and "downsample.0" in names:  # torchvision's, with LCA as its conv1
+        return {"stem_pool": "max3"}
     return {"shortcut": "average"} if {"downsample.1", "downsample.2"} <= names else {}  # timm's ResNet-D
 
 

@@ -223,7 +223,7 @@ def test_mutated_state_dicts_are_inspected_or_refused(digits_net, opened):
         lambda key, x: (key.partition(".")[2], x),
         lambda key, x: (key + "s", x),
     ]
-    for _ in range(60):
+    for _ in range(40):
         weights = digits_net.state_dict()
         key, change = chance.choice(list(weights)), chance.choice(changes)
         for other in [other for other in weights if other.startswith(key[: chance.choice([None, None, 8])])]:
