@@ -1,5 +1,6 @@
-"""Real PostgreSQL and Redis servers of the tests' own, on loopback, and services that run on them or on SQLite."""
+"""Real PostgreSQL, Redis and S3 servers of the tests' own, on loopback, and services that run on them or on SQLite."""
 
+import json
 import os
 import secrets
 import shutil
@@ -7,9 +8,12 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
+import fsspec
+import httpx
 import psycopg
 import pytest
 import redis
@@ -17,6 +21,10 @@ import redis
 from lcabench.migrations.upgrade import upgrade
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
+
+# For tests in which the SQL is not at stake, or is at stake only where the types are strict.
+on_sqlite = pytest.mark.parametrize("backend", ["sqlite"], indirect=True)
+on_postgresql = pytest.mark.parametrize("backend", ["postgresql"], indirect=True)
 
 
 def free_port():
@@ -50,11 +58,12 @@ class Postgres:
         options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync=off"
         self.run("pg_ctl", action, "--wait", "--mode=fast", "--log", self.folder / "log", "-o", options)
 
-    def new_database(self):
-        name, server = f"test_{secrets.token_hex(4)}", f"postgresql://lcabench@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+    def emptied(self):
+        """The address of its one database, with nothing in it. A database for each test would take far longer."""
+        url = f"postgresql://lcabench@127.0.0.1:{self.port}/postgres"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return url
 
 
 class Redis:
@@ -79,15 +88,27 @@ class Redis:
         self.process.wait()
 
 
+def postgres_programs():
+    found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
+    return found and Path(found).resolve().parent
+
+
+@contextmanager
+def running_postgres():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to other users
+        server = Postgres(postgres_programs(), Path(folder))
+        try:
+            yield server
+        finally:
+            server.control("stop")
+
+
 @pytest.fixture(scope="session")
 def postgres():
-    found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
-    if not found:
+    if not postgres_programs():
         pytest.skip("needs the PostgreSQL server")
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own folders are closed to other users
-        server = Postgres(Path(found).resolve().parent, Path(folder))
+    with running_postgres() as server:
         yield server
-        server.control("stop")
 
 
 @pytest.fixture(scope="session")
@@ -97,6 +118,49 @@ def redis_server():
     server = Redis()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """An empty bucket on a SeaweedFS server, with credentials for it in the environment."""
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's weed on PATH")
+    port, secret = free_port(), secrets.token_hex(16)
+    identity = {"name": "tests", "credentials": [{"accessKey": "tests", "secretKey": secret}], "actions": ["Admin"]}
+    (config := tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    options = ports | {"s3.port": port, "s3.port.iceberg": 0, "s3.config": config, "ip": "127.0.0.1", "dir": tmp_path}
+    options |= {"master.telemetry": "false", "master.raftHashicorp": "true", "master.electionTimeout": "500ms"}
+    options |= {"master.volumeSizeLimitMB": 64, "volume.max": 30, "volume.minFreeSpace": 0}
+    command = ["weed", f"-logdir={tmp_path}", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+    server = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    endpoint = f"http://127.0.0.1:{port}"
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    aws = {
+        "ACCESS_KEY_ID": "tests",
+        "SECRET_ACCESS_KEY": secret,
+        "ENDPOINT_URL": endpoint,
+        "DEFAULT_REGION": "us-east-1",
+    }
+    for name, value in (aws | {"EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+
+    def answers():
+        assert server.poll() is None, "SeaweedFS did not start"
+        with suppress(httpx.TransportError):
+            return httpx.get(endpoint)
+
+    try:
+        eventually(answers)
+        fsspec.filesystem("s3", skip_instance_cache=True).mkdir("checkpoints")
+        yield SimpleNamespace(url="s3://checkpoints/lcabench", server=server)
+    finally:
+        server.kill()
+        server.wait()
 
 
 def embedded(folder):
@@ -114,7 +178,7 @@ def backend(request, tmp_path):
         return embedded(tmp_path)
     database, broker = request.getfixturevalue("postgres"), request.getfixturevalue("redis_server")
     broker.client.flushall()
-    return embedded(tmp_path) | {"database_url": database.new_database(), "broker_url": broker.url}
+    return embedded(tmp_path) | {"database_url": database.emptied(), "broker_url": broker.url}
 
 
 def opened(settings):

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, suppress
+from functools import lru_cache
 
 import httpx
 import numpy as np
 import psutil
 import pytest
 from fastapi.testclient import TestClient
+from sqlalchemy import delete, insert, select
 
 from lcabench.app import create_app
 from lcabench.benchmark.data.tracks import TRACKS
@@ -23,7 +25,7 @@ from lcabench.benchmark.shards import STANDING, Measured
 from lcabench.benchmark.training.recipes import RECIPES
 from lcabench.server import accounts, evaluations, fleet, leases, tokens
 from lcabench.server.storage import upload_name
-from lcabench.server.tables import INSPECTION, JobState
+from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, new_id
 from lcabench.workers.jobs import Jobs
 from lcabench.workers.processes import Nursery
 from lcabench.workers.worker import Worker
@@ -33,9 +35,11 @@ API = "/api/v1/submissions"
 RESNET = EXAMPLES["digits-resnet"].path
 LCABENCH = [sys.executable, "-P", "-m", "lcabench.cli"]
 
+_app_for = lru_cache(maxsize=1)(create_app)
+
 
 def client_for(service, name=None, admin=False):
-    client = TestClient(create_app(service))
+    client = TestClient(_app_for(service))
     if name:
         with service.sessions.begin() as session:
             user = accounts.find_user(session, name) or accounts.add_user(session, name, admin=admin)
@@ -119,6 +123,23 @@ def simulate(service, **model):
     return count
 
 
+def crowd(service, submissions, users=20, shards=10):
+    """Fill the queue with copies of one inspected submission, which is far quicker than sending them."""
+    template = submit(client_for(service, "template"), profile="full")
+    settle(service, claim(service))
+    with service.sessions.begin() as session:
+        owners = [accounts.add_user(session, f"user {number}").id for number in range(users)]
+        row = session.execute(select(Evaluation.__table__).filter_by(id=template)).one()._asdict()
+        waiting = select(Job.family, Job.family_hash, Job.start, Job.stop).filter_by(state=JobState.WAITING)
+        jobs = [job._asdict() for job in session.execute(waiting.limit(shards))]
+        copies = [
+            row | {"id": new_id(), "request_hash": None, "owner_id": owners[n % users]} for n in range(submissions)
+        ]
+        session.execute(insert(Evaluation), copies)
+        session.execute(insert(Job), [job | {"evaluation_id": copy["id"]} for copy in copies for job in jobs])
+        session.execute(delete(Evaluation).filter_by(id=template))
+
+
 def entry(service, client, name, skill, **fields):
     """A finished, simulated entry."""
     submission = submit(client, f"{name} {skill}".encode(), name=name, **fields)
@@ -139,6 +160,10 @@ def nursery(session_home, digits):
 def work(service, nursery):
     """Empties the queue with a real worker and real model processes."""
     return Worker(service, Jobs(service, nursery)).drain
+
+
+def gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 class Served:

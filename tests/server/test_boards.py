@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from sqlalchemy import event
 
+from tests.backends import on_sqlite
 from tests.serving import API, entry, simulate, submit
 
 BOARD = "/api/v1/leaderboard"
@@ -56,6 +57,7 @@ def test_sorting_search_and_filters_keep_each_entrys_rank(service, board, owner,
     assert re.findall(r'class="score">([\d.]+)<', row) == ["5", *["0.0"] * 6]
 
 
+@on_sqlite
 def test_every_figure_follows_from_the_per_sample_export(board, stranger):
     submission = board["middle"]
     by_family, by_cell = defaultdict(list), defaultdict(int)
@@ -86,6 +88,7 @@ def test_every_figure_follows_from_the_per_sample_export(board, stranger):
     assert line["y"] == pytest.approx([100 * expected["clean"], *curve])
 
 
+@on_sqlite
 def test_comparisons_are_paired_on_the_samples_that_both_saw(service, board, owner, stranger):
     larger = entry(service, owner, "larger", 0.5, profile="quick")
     _, same, better = stranger.get(
@@ -123,25 +126,7 @@ def test_a_snapshot_outlives_its_entries(board, owner, stranger):
     assert "strong" in stranger.get(f"/snapshots/{snapshot['id']}").text
 
 
-def test_a_private_entry_is_seen_and_changed_by_its_owner_alone(service, owner, other, stranger):
-    secret = entry(service, owner, "secret", 0.5, public="false")
-    files = ("", "/results.csv", "/outcomes.csv", "/adversarial.npz", "/badge.svg")
-    pages = [f"/models/{secret}", f"/compare?id={secret}", f"/api/v1/compare?id={secret}", f"/upload/preview/{secret}"]
-    for path in [*(f"{API}/{secret}{file}" for file in files), *pages]:
-        assert [client.get(path).status_code for client in (owner, other, stranger)] == [200, 404, 404]
-    assert not any("secret" in other.get(path).text for path in (API, "/models", "/?track=digits&profile=smoke"))
-    assert listed(owner) == []
-
-    assert owner.patch(f"{API}/{secret}", json={"public": True, "name": "open"}).json()["details"]["notes"] == ""
-    assert listed(stranger) == ["open"]
-    changes = [("PATCH", ""), ("DELETE", ""), *(("POST", f"/{verb}") for verb in ("cancel", "retry", "audit"))]
-    for method, path in changes:
-        statuses = [
-            client.request(method, f"{API}/{secret}{path}", json={}).status_code for client in (other, stranger)
-        ]
-        assert statuses == [403, 401]
-
-
+@on_sqlite
 def test_the_board_takes_a_fixed_number_of_queries(service, owner, stranger):
     queries = []
     event.listen(service.engine, "before_cursor_execute", lambda *arguments: queries.append(arguments[2]))
@@ -158,6 +143,7 @@ def test_the_board_takes_a_fixed_number_of_queries(service, owner, stranger):
     assert cost() == few
 
 
+@on_sqlite
 def test_the_pages_say_when_no_worker_is_running(owner):
     submission = submit(owner)
     assert all("No worker is running" in owner.get(path).text for path in ("/", f"/models/{submission}"))

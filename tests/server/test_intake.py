@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.backends import embedded, opened
+from tests.backends import embedded, on_sqlite, opened
 from tests.serving import API, client_for, post, simulate, submit
 
 
@@ -19,6 +19,7 @@ def test_the_server_and_the_client_commands_never_import_torch():
     assert subprocess.run([sys.executable, "-P", "-c", code], check=False).returncode == 0
 
 
+@on_sqlite
 def test_a_submission_needs_a_valid_token(service, stranger):
     assert post(stranger).status_code == 401
     stranger.headers["Authorization"] = "Bearer lcab_wrong"
@@ -38,6 +39,7 @@ def test_a_retried_request_makes_no_duplicate(service, owner, other):
     assert submit(owner, name="mine") != first
 
 
+@on_sqlite
 @pytest.mark.parametrize(
     "fields",
     [
@@ -71,6 +73,7 @@ def test_a_bad_field_is_named_and_nothing_is_kept(tmp_path, fields, field, messa
         assert not stored_files(service)
 
 
+@on_sqlite
 def test_a_path_sent_as_text_gets_advice(owner):
     assert "-F file=@PATH" in owner.post(API, data={"file": "model.pt"}).json()["detail"]
 

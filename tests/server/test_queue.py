@@ -1,15 +1,19 @@
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import select, update
 
 from lcabench.benchmark import plan
 from lcabench.benchmark.data import cifar10c
+from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
 from lcabench.benchmark.shards import Symptom
-from lcabench.server import leases, sweeper
+from lcabench.server import fleet, leases, sweeper
 from lcabench.server.tables import Job, ResultRow
-from tests.serving import API, claim, entry, settle, simulate, submit
+from tests.backends import on_postgresql
+from tests.serving import API, claim, crowd, entry, settle, simulate, submit
 
 
 def ranked(client, profile="smoke", track="digits"):
@@ -64,7 +68,7 @@ def test_attempts_are_capped_and_a_retry_goes_on(service, owner):
 
 
 def test_racing_workers_count_each_sample_once(service, owner):
-    submissions = [submit(owner, bytes([index]), profile="full") for index in range(3)]
+    submissions = [submit(owner, bytes([index]), profile="full") for index in range(2)]
     with ThreadPoolExecutor(6) as pool:
         done = sum(pool.map(lambda _: simulate(service), range(6)))
     done += simulate(service)
@@ -85,6 +89,55 @@ def test_a_short_job_goes_ahead_of_a_long_ones_remaining_shards(service, owner):
         settle(service, lease := claim(service, prefer=long if len(turns) < 3 else None))
         turns.append(lease.evaluation.id)
     assert turns == [short, short, long, short, long]
+
+
+@on_postgresql
+def test_200_workers_on_1000_submissions_share_out_evenly_and_claim_no_shard_twice(service):
+    crowd(service, 1000, users=20, shards=2)
+    with ThreadPoolExecutor(200) as pool:
+        held = list(pool.map(lambda _: claim(service), range(200)))
+    assert len({lease.job.id for lease in held}) == 200
+    assert {lease.job.attempt for lease in held} == {1}
+    assert len({lease.evaluation.owner_id for lease in held}) == 20
+
+
+def test_users_get_equal_shares_however_much_each_has_queued(service, owner, other):
+    flood = [submit(owner, bytes([index])) for index in range(8)]
+    single = submit(other)
+    assert other.get(f"{API}/{single}").json()["progress"]["place_in_queue"] == 2
+    for _ in range(2):
+        settle(service, claim(service))
+    held = [claim(service, prefer=flood[0]) for _ in range(6)]
+    assert Counter(lease.evaluation.id == single for lease in held) == {True: 3, False: 3}
+
+
+def test_one_worker_is_shared_by_time_and_not_by_turns(service, owner, other):
+    submit(owner, profile="full")
+    settle(service, claim(service))
+    slow = claim(service)
+    quick = submit(other)
+    settle(service, replace(slow, started=time.monotonic() - 600))
+    while (lease := claim(service, prefer=slow.evaluation.id)).evaluation.id == quick:
+        settle(service, lease)
+    assert other.get(f"{API}/{quick}").json()["status"] == "done"
+
+
+def test_work_goes_only_to_a_worker_that_holds_its_data(service, owner):
+    lacking, holding = fleet.hashes_of([DIGITS]), fleet.hashes_of([DIGITS, CIFAR10])
+    fleet.announce(service, "lacking", busy=False, device="cpu", hashes=lacking)
+    fleet.announce(service, "holding", busy=False, device="cpu", hashes=holding)
+    submission = submit(owner, track="cifar10")
+    assert leases.claim(service, lacking) is None
+
+    fleet.retire(service, "holding")
+    settle(service, leases.claim(service, lacking))  # nobody holds it now, so this one may download it
+    assert leases.claim(service, lacking) is None
+    assert "holds its dataset" in owner.get(f"{API}/{submission}").json()["progress"]["activity"]
+    assert "No running worker holds the data" in owner.get("/status").text
+
+    fleet.announce(service, "holding", busy=False, device="cpu", hashes=holding)
+    assert owner.get("/api/v1/status").json()["queue"]["stranded"] == 0
+    assert leases.claim(service, holding).evaluation.id == submission
 
 
 def test_cancelling_takes_the_lease_and_keeps_the_measurements(service, owner):

@@ -23,6 +23,7 @@ def served(tmp_path_factory, browser):
         served.start()
         queued = {each["name"] for each in served.http.get(API).json()["submissions"]}
         assert queued == {"Small ResNet", "Small LCANet"}
+        served.run("user", "set", "ci", "--admin").check_returncode()
         yield served.cancel_examples()
 
 
@@ -147,10 +148,36 @@ def test_an_owner_manages_an_entry_from_its_page(served, open_page, lcanet):
     expect(page.get_by_role("link", name="Sign in")).to_be_visible()
 
 
+def test_an_invited_user_makes_a_token_and_is_then_disabled(served, open_page):
+    admin, guest = sign_in(open_page(), served), open_page()
+    admin.goto("/admin")
+    admin.get_by_label("Whom it is for").fill("a guest")
+    admin.get_by_role("button", name="Create an invitation").click()
+    expect(admin.locator("#invitations")).to_contain_text("a guest")
+
+    guest.goto(admin.locator(".revealed code").inner_text())
+    guest.get_by_label("Your name").fill("guest")
+    guest.keyboard.press("Enter")
+    guest.get_by_label("Name of a new token").fill("laptop")
+    guest.get_by_role("button", name="Create a token").click()
+    expect(guest.locator("#tokens")).to_contain_text("laptop")
+    bearer = {"Authorization": f"Bearer {guest.locator('.revealed code').inner_text()}"}
+    assert served.http.get("/api/v1/account", headers=bearer).json()["name"] == "guest"
+
+    admin.reload()
+    admin.once("dialog", lambda dialog: dialog.accept())
+    admin.get_by_role("button", name="Disable: guest").click()
+    expect(admin.get_by_role("button", name="Enable: guest")).to_be_visible()
+    guest.reload()
+    expect(guest.get_by_role("heading", level=1)).to_have_text("Sign in")
+
+
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
 def test_every_page_is_accessible_and_fits(served, open_page, lcanet, width, scheme):
     page = open_page(viewport={"width": width, "height": 800}, color_scheme=scheme, bypass_csp=True)  # to inject axe
-    for path in ("/sign-in", BOARD, f"/models/{lcanet}", f"/compare?id={lcanet}", "/models", "/upload", "/protocol"):
+    invitation = served.http.post("/api/v1/invitations", json={"note": AWKWARD}).json()["link"]
+    results = (BOARD, f"/models/{lcanet}", f"/compare?id={lcanet}", "/models")
+    for path in (invitation, "/sign-in", *results, "/upload", "/protocol", "/status", "/account", "/admin"):
         page.goto(path)
         drawn(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path

@@ -1,5 +1,6 @@
 import io
 import pickle
+import signal
 import zipfile
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 from safetensors.torch import load_file
 
 from lcabench import evaluate, export_model, load_model
+from lcabench.server import leases
 from lcabench.server.settings import Settings
 from lcabench.workers import processes
+from lcabench.workers.messages import Run
 from tests.backends import embedded, opened
 from tests.benchmark.helpers import linear_model
 from tests.serving import API, RESNET, submit
@@ -108,3 +111,26 @@ def test_a_model_over_a_limit_is_stopped_with_the_reason(owner, work, nursery, m
     submission = submit(owner, RESNET.read_bytes())
     work()
     assert message in owner.get(f"{API}/{submission}").json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("fate", "attempts", "reason"), [(signal.SIGKILL, leases.MAX_FAILURES, "died"), (signal.SIGSTOP, 1, "seconds")]
+)
+def test_a_model_that_always_crashes_or_hangs_fails_and_blocks_nobody(owner, work, monkeypatch, fate, attempts, reason):
+    ask, struck = processes.Process.ask, []
+
+    def ask_of_a_doomed_model(process, request, watch):
+        if isinstance(request, Run):
+            struck.append(request.shard)
+            process._limits = Settings(max_seconds=0.2)
+            process._process.send_signal(fate)
+            if len(struck) == 1:
+                behind.append(submit(owner, RESNET.read_bytes(), preview="true"))
+        return ask(process, request, watch)
+
+    monkeypatch.setattr(processes.Process, "ask", ask_of_a_doomed_model)
+    doomed, behind = submit(owner, RESNET.read_bytes()), []
+    work()
+    assert len(struck) == attempts
+    assert reason in owner.get(f"{API}/{doomed}").json()["error"]
+    assert owner.get(f"{API}/{behind[0]}").json()["status"] == "done"

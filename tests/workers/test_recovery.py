@@ -4,15 +4,11 @@ from contextlib import closing
 import psutil
 
 from tests.backends import eventually
-from tests.serving import RESNET, Served, submit
+from tests.serving import RESNET, Served, gone, submit
 
 
-def gone(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-
-def test_a_killed_workers_evaluation_finishes_after_a_restart(tmp_path, backend):
-    with closing(Served(tmp_path, backend | {"lease_seconds": 3})) as served:
+def test_a_killed_workers_evaluation_finishes_after_a_restart(tmp_path):
+    with closing(Served(tmp_path, {"lease_seconds": 3})) as served:
         served.start("--workers", "0").cancel_examples()
         submission = submit(served.http, RESNET.read_bytes())
         worker = served.spawn("worker", "--unconfined")

@@ -1,0 +1,64 @@
+"""Real workers, with checkpoints that they must fetch."""
+
+import hashlib
+import io
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from sqlalchemy import select
+
+from lcabench.server import sweeper
+from lcabench.server.tables import Job
+from lcabench.workers.jobs import Jobs
+from lcabench.workers.worker import Worker
+from tests.backends import embedded, on_sqlite, opened
+from tests.serving import API, RESNET, client_for, post, submit
+
+
+def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(bucket, nursery, tmp_path, monkeypatch, session_home):
+    with opened(embedded(tmp_path) | {"storage_url": bucket.url}) as service:
+        owner, storage = client_for(service, "owner"), service.storage
+        work = Worker(service, Jobs(service, nursery)).drain
+        preview, refused = submit(owner, RESNET.read_bytes(), preview="true"), submit(owner, b"")
+        assert len(storage.names("uploads")) == 2
+        work()
+        submission = owner.post(API, data={"source": preview, "profile": "smoke"}).json()["id"]
+        work()  # with nothing loaded, so the model comes from the bucket
+        assert [owner.get(f"{API}/{each}").json()["status"] for each in (submission, refused)] == ["done", "failed"]
+        weights = owner.get(f"{API}/{submission}/weights.safetensors").content
+        assert not [*storage.names("uploads"), *(session_home / "scratch").iterdir(), *tmp_path.glob("checkpoints")]
+
+        large = bytes(range(256)) * 2**18  # more than one part
+        storage.write("uploads/abandoned", io.BytesIO(large))
+        assert b"".join(storage.read("uploads/abandoned")) == large
+        sweeper.delete_unused_files(service)
+        assert storage.has("uploads/abandoned")
+        monkeypatch.setattr(sweeper, "ORPHAN_AGE", timedelta())
+        sweeper.delete_unused_files(service)
+        kept = storage.names("uploads") + storage.names("models")
+        assert kept == [f"models/{hashlib.sha256(weights).hexdigest()}.safetensors"]
+
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "outdated")
+    with opened(embedded(tmp_path) | {"storage_url": bucket.url}) as service:
+        assert "storage is not available" in post(client_for(service, "owner")).json()["detail"]
+
+
+@on_sqlite
+def test_a_worker_with_the_wrong_storage_fails_nobody(backend, service, owner, nursery, tmp_path, caplog):
+    submit(owner)
+    with opened(backend | {"storage_url": str(tmp_path / "elsewhere")}) as astray:
+        Worker(astray, Jobs(astray, nursery)).drain()
+    with service.sessions() as session:
+        assert session.execute(select(Job.state, Job.attempt, Job.failures)).one() == ("waiting", 1, 0)
+    assert "LCABENCH_STORAGE_URL must be the server's" in caplog.text
+
+
+@on_sqlite
+@pytest.mark.parametrize(("harm", "word"), [(Path.unlink, "missing"), (lambda file: file.write_text("?"), "damaged")])
+def test_a_file_that_the_storage_lost_is_the_services_fault(service, owner, work, harm, word):
+    submission = submit(owner)
+    harm(Path(service.settings.storage_url, "uploads", submission))
+    work()
+    document = owner.get(f"{API}/{submission}").json()
+    assert (word in document["error"], document["refused"]) == (True, False)
