@@ -14,7 +14,8 @@ RUN pip install --constraint /source/constraints.txt "/source[s3]"
 
 RUN useradd --create-home --uid 10001 lcabench && install -d -o lcabench -g lcabench -m 700 /data
 USER 10001
-ENV LCABENCH_HOME=/data
+# Compiled kernels go to the cache folder, so that they outlive a container.
+ENV LCABENCH_HOME=/data XDG_CACHE_HOME=/data/cache
 WORKDIR /data
 EXPOSE 8000
 CMD ["lcabench", "serve", "--host", "0.0.0.0"]

@@ -25,6 +25,7 @@ class Broker:
             task_publish_retry_policy={"max_retries": 1},
             broker_connection_max_retries=None,
             worker_prefetch_multiplier=1,
+            worker_cancel_long_running_tasks_on_connection_loss=True,  # none runs then, but Celery warns otherwise
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,
         )

@@ -1,10 +1,12 @@
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 from sqlalchemy import select, update
+from sqlalchemy.exc import DBAPIError
 
 from lcabench.benchmark import plan
 from lcabench.benchmark.data import cifar10c
@@ -12,7 +14,7 @@ from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
 from lcabench.benchmark.shards import Symptom
 from lcabench.server import fleet, leases, sweeper
 from lcabench.server.tables import Job, ResultRow
-from tests.backends import on_postgresql
+from tests.backends import on_postgresql, opened
 from tests.serving import API, claim, crowd, entry, settle, simulate, submit
 
 
@@ -50,6 +52,19 @@ def test_a_late_worker_is_fenced_out(service, owner):
     settle(service, successor)
     simulate(service)
     assert {row["total"] for row in owner.get(f"{API}/{submission}").json()["results"]} == {16}
+
+
+@on_postgresql
+def test_a_worker_frozen_inside_a_transaction_loses_its_locks(backend, service, owner):
+    submission = submit(owner)
+    with opened(backend | {"lease_seconds": 0.2}) as frozen, ExitStack() as transaction:
+        lease = claim(service)
+        transaction.enter_context(leases.holding(frozen, lease))
+        expire(service)
+        simulate(service)
+        with pytest.raises(DBAPIError):
+            transaction.close()
+    assert owner.get(f"{API}/{submission}").json()["status"] == "done"
 
 
 def test_attempts_are_capped_and_a_retry_goes_on(service, owner):

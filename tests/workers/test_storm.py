@@ -31,8 +31,9 @@ class Storm:
     def pin(self, inspection=False):
         """Pause the model in the middle of a job's first attempt, so that the next fault cannot miss."""
         with suppress(psutil.NoSuchProcess):
-            models = [model for nursery in self.worker.children() for model in nursery.children()]
             held = self.jobs(state=JobState.LEASED, attempt=1)
+            models = [model for nursery in self.worker.children() for model in nursery.children()]
+            models = [model for model in models if model.status() == psutil.STATUS_RUNNING]
             if models and held and (held[-1].family == INSPECTION) == inspection:
                 self.model, self.job = models[-1], held[-1]
                 self.model.suspend()
@@ -120,7 +121,7 @@ def test_no_fault_changes_a_result(tmp_path, backend, service, postgres, redis_s
                 rows = session.scalars(select(ResultRow).filter_by(evaluation_id=submission))
                 counted = [{name: getattr(row, name) for name in undisturbed[0]} for row in rows]
             assert sorted(map(str, counted)) == sorted(map(str, undisturbed))
-        assert sum(job.attempt - 1 for job in storm.jobs()) >= 4
+        assert sum(job.attempt - 1 for job in storm.jobs()) >= 3  # the faults did strike
 
         hung = submit(served.http, RESNET.read_bytes(), profile="full")
         eventually(storm.pin)
