@@ -1,10 +1,12 @@
-"""How the service scales with workers: `python -m tests.speed.workers`. It needs two free cores and PostgreSQL."""
+"""How the service scales with workers: `python -m tests.speed.workers`. It needs two free cores."""
 
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -13,52 +15,48 @@ from sqlalchemy import func, select
 from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.server import fleet
 from lcabench.server.tables import Evaluation, Job
-from tests.backends import embedded, eventually, opened, postgres_programs, running_postgres
+from tests.backends import Redis, embedded, eventually, opened, postgres_programs, running_postgres
 from tests.serving import API, RESNET, Served, claim, crowd, submit
 from tests.speed.harness import Case, Run, report
 
 WORKERS, SUBMISSIONS = 200, 1000
 
 
-class Fleet:
-    """A service whose workers have one thread each, and have all started."""
-
-    def __init__(self, served, workers):
-        served.environment["OMP_NUM_THREADS"] = "1"
-        served.start("--workers", workers).cancel_examples()
-        self.served = served
-        eventually(lambda: served.http.get("/healthz").json()["workers"] == workers)
-        for number in range(2 * workers):  # each worker's first job waits for it to import torch
-            preview = submit(served.http, RESNET.read_bytes(), name=str(number), preview="true")
-        served.finished(preview)
-
-    def evaluate(self):
+def two_workers_against_one(folder, settings):
+    def evaluate():
         """From the upload to the result. The status is read from the database, so that asking costs next to nothing."""
-        submission = submit(self.served.http, RESNET.read_bytes(), profile="full")
-        with opened(embedded(self.served.folder / "home")) as service, service.engine.connect() as connection:
+        submission = submit(served.http, RESNET.read_bytes(), profile="full")
+        with service.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             eventually(lambda: connection.scalar(select(Evaluation.finished_at).filter_by(id=submission)), 1200)
-        document = self.served.get(submission)
+        document = served.get(submission)
         assert document["status"] == "done", document["error"]
-        self.served.http.delete(f"{API}/{submission}")  # so that a repeat reuses nothing
+        served.http.delete(f"{API}/{submission}")  # so that the next run reuses nothing
         return np.array([row["correct"] for row in document["results"]])
 
-
-def two_workers_against_one(folder):
-    for name in ("one", "two"):
-        (folder / name).mkdir()
-    with closing(Served(folder / "one")) as one, closing(Served(folder / "two")) as two:
+    def one_worker():
+        workers[1].terminate()
+        workers[1].wait()
         # Shards are cut by a timing, and another batch size may round a few borderline samples the other way.
-        alone = Run(Fleet(one, 1).evaluate, agrees=lambda ours, theirs: abs(ours - theirs).max() <= 3)
+        yield Run(evaluate, agrees=lambda ours, theirs: abs(ours - theirs).max() <= 3)
+
+    with opened(settings) as service, closing(Served(folder, settings | {"log_level": "warning"})) as served:
+        served.environment["OMP_NUM_THREADS"] = "1"
+        served.start("--workers", "0").cancel_examples()
+        workers = [served.spawn("worker", "--device", "cpu", stdout=subprocess.DEVNULL) for _ in range(2)]
+        eventually(lambda: served.http.get("/healthz").json()["workers"] == 2)
+        # Each worker's first job waits for it to import torch.
+        for preview in [submit(served.http, RESNET.read_bytes(), name=name, preview="true") for name in "abcd"]:
+            served.finished(preview)
         title = "Digits ResNet, full profile, two one-thread workers"
-        return report([Case(title, Run(Fleet(two, 2).evaluate), {"one worker": lambda: [alone]}, goal=1.8)])
+        return report([Case(title, Run(evaluate), {"one worker": one_worker}, goal=1.8)])
 
 
-def claims_in_a_crowd(folder):
+def claims_in_a_crowd(settings):
     def timed_claim(_):
         started = time.perf_counter()
         return claim(service).job.id, time.perf_counter() - started
 
-    with running_postgres() as postgres, opened(embedded(folder) | {"database_url": postgres.emptied()}) as service:
+    with opened(settings) as service:
         crowd(service, SUBMISSIONS, shards=40)
         for number in range(WORKERS):
             fleet.announce(service, str(number), busy=True, device="cpu", hashes=fleet.hashes_of(TRACKS.values()))
@@ -79,12 +77,15 @@ def claims_in_a_crowd(folder):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as temporary:
-        if postgres_programs():
-            claims_in_a_crowd(Path(temporary))
-        else:
-            print("Leaving out the case that needs the PostgreSQL server", file=sys.stderr)
-        return two_workers_against_one(Path(temporary))
+    if not (postgres_programs() and shutil.which("redis-server")):
+        print("Leaving out the workers' cases, which need the PostgreSQL and Redis servers", file=sys.stderr)
+        return 0
+    with tempfile.TemporaryDirectory() as temporary, running_postgres() as postgres, ExitStack() as stack:
+        stack.callback((redis := Redis()).stop)
+        settings = embedded(Path(temporary)) | {"broker_url": redis.url, "database_url": postgres.emptied()}
+        status = two_workers_against_one(Path(temporary), settings)
+        claims_in_a_crowd(settings | {"database_url": postgres.emptied()})
+    return status
 
 
 if __name__ == "__main__":

@@ -33,7 +33,10 @@ class Storm:
         with suppress(psutil.NoSuchProcess):
             held = self.jobs(state=JobState.LEASED, attempt=1)
             models = [model for nursery in self.worker.children() for model in nursery.children()]
-            models = [model for model in models if model.status() == psutil.STATUS_RUNNING]
+            # One that has only just been forked has not yet arranged to die with its parent.
+            models = [
+                each for each in models if each.status() == psutil.STATUS_RUNNING and each.cpu_times().user > 0.01
+            ]
             if models and held and (held[-1].family == INSPECTION) == inspection:
                 self.model, self.job = models[-1], held[-1]
                 self.model.suspend()
