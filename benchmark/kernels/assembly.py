@@ -15,7 +15,7 @@ from lcabench.benchmark.kernels import winograd
 from lcabench.benchmark.kernels.layers import Layer, in_order, products, require
 from lcabench.benchmark.kernels.steps import DEPTHWISE, DIRECT, OPEN, RELU, REPLAY, ROWS, WINOGRAD, Step
 from lcabench.benchmark.kernels.winograd import PATCH, POINTS, TILE
-from lcabench.benchmark.lca.sparse.simd import LANES
+from lcabench.benchmark.native.simd import LANES
 
 Integers = NDArray[np.int64]
 

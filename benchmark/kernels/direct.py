@@ -5,7 +5,7 @@ from numpy import float32, int32
 from numpy.typing import NDArray
 
 from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
-from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, Code, emitted, kernel
+from lcabench.benchmark.native.simd import INDEX, LANES, Code, emitted, kernel
 
 Floats = NDArray[float32]
 Places = NDArray[int32]

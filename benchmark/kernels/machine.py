@@ -8,11 +8,10 @@ from llvmlite import ir
 
 from lcabench.benchmark.kernels import direct, winograd
 from lcabench.benchmark.kernels.assembly import Port, Routine
-from lcabench.benchmark.kernels.caching import compile_cached
 from lcabench.benchmark.kernels.direct import Floats
 from lcabench.benchmark.kernels.steps import DIRECT, WINOGRAD, step_at
-from lcabench.benchmark.lca.sparse import simd
-from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, ZEROS, Code, emitted, kernel
+from lcabench.benchmark.native.caching import compile_cached
+from lcabench.benchmark.native.simd import INDEX, LANES, ZEROS, Code, emitted, kernel
 
 NO_TAPE, RECORD, PLAY = range(3)
 
@@ -99,4 +98,4 @@ def _move(code: Code, target: ir.Value, to: ir.Value, pitch: ir.Value, *argument
 _FLOATS, _PORT = np.empty(0, np.float32), Port(0, 0, 0)
 _ROUTINE = Routine(np.empty((1, 1), np.int64), np.empty(0, np.int32), _FLOATS, _PORT, _PORT, 0, 0, 0, 0, 0)
 _EXAMPLES = _ROUTINE, _FLOATS, (0, 0, 0), _FLOATS, _FLOATS, (True, True), _FLOATS, 0
-run = compile_cached(_run, [*Path(__file__).parent.glob("*.py"), Path(simd.__file__)], *map(numba.typeof, _EXAMPLES))
+run = compile_cached(_run, Path(__file__).parent, *map(numba.typeof, _EXAMPLES))

@@ -13,7 +13,7 @@ from lcabench.benchmark.kernels.assembly import Routine, Tape, assemble, suits_w
 from lcabench.benchmark.kernels.direct import Floats
 from lcabench.benchmark.kernels.layers import Layer, in_order, input_gradient
 from lcabench.benchmark.kernels.steps import ROWS
-from lcabench.benchmark.lca.sparse import team
+from lcabench.benchmark.native import team
 
 MANY_WEIGHTS = 2_000_000  # more than a shared cache can be counted on to hold
 THREAD_PRODUCTS = 10_000_000  # some tens of microseconds, which is what another thread takes to join in

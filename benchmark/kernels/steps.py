@@ -12,7 +12,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 
-from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, ZEROS, Code, emitted
+from lcabench.benchmark.native.simd import INDEX, LANES, ZEROS, Code, emitted
 
 DIRECT, DEPTHWISE, WINOGRAD = range(3)  # kinds of step
 OPEN, RELU, REPLAY = range(3)  # gates: none, a ReLU that writes the tape, and its gradient, which reads it

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lcabench.benchmark.kernels.direct import Floats, Places
 from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
-from lcabench.benchmark.lca.sparse.simd import INDEX, INT32, LANES, VECTOR, Code, emitted, kernel
+from lcabench.benchmark.native.simd import INDEX, INT32, LANES, VECTOR, Code, emitted, kernel
 
 TILE, PATCH = 4, 6
 POINTS = PATCH * PATCH

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, aligned
 from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, gather_tile, project, scatter_tile
-from lcabench.benchmark.lca.sparse.simd import kernel, large_kernel
-from lcabench.benchmark.lca.sparse.team import Seat
+from lcabench.benchmark.native.simd import kernel, large_kernel
+from lcabench.benchmark.native.team import Seat
 
 ZERO, ONE = np.float32(0), np.float32(1)  # numba would widen a plain number, and the arithmetic with it, to 64 bits
 

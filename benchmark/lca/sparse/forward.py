@@ -22,8 +22,8 @@ from lcabench.benchmark.lca.sparse.bands import (
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, Integers, aligned
 from lcabench.benchmark.lca.sparse.outsiders import MISSED, OVERFLOWED, PROVEN, Outsiders
 from lcabench.benchmark.lca.sparse.schedule import Schedule
-from lcabench.benchmark.lca.sparse.simd import WORD, kernel, lowest_bit, positive_bits, sum_of_squares
-from lcabench.benchmark.lca.sparse.team import Seat, meet
+from lcabench.benchmark.native.simd import WORD, kernel, lowest_bit, positive_bits, sum_of_squares
+from lcabench.benchmark.native.team import Seat, meet
 
 
 class Forward(NamedTuple):

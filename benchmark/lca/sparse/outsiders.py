@@ -22,7 +22,7 @@ from lcabench.benchmark.lca.sparse.bands import ONE, ZERO, Listing, analyse, ana
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, aligned
 from lcabench.benchmark.lca.sparse.products import PANEL
 from lcabench.benchmark.lca.sparse.schedule import Schedule
-from lcabench.benchmark.lca.sparse.simd import WORD, kernel, sum_of_squares
+from lcabench.benchmark.native.simd import WORD, kernel, sum_of_squares
 
 # Tuned so that few blocks are run twice while few listed units stay off.
 MARGIN = np.float32(0.008)  # of lambda

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from lcabench.benchmark.lca.sparse.simd import INDEX, LANES, ZEROS, Code, emitted
+from lcabench.benchmark.native.simd import INDEX, LANES, ZEROS, Code, emitted
 
 REGISTERS = 12  # what a tile or a panel may occupy, of the 16 that AVX2 has
 TILE_SHAPES = [(down, across) for across in range(1, 5) for down in range(1, REGISTERS // across + 1)]

@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lcabench.benchmark.lca.dynamics import Dynamics
-from lcabench.benchmark.lca.sparse import compiled, team
+from lcabench.benchmark.lca.sparse import compiled
 from lcabench.benchmark.lca.sparse.backward import Backward
 from lcabench.benchmark.lca.sparse.forward import Forward
 from lcabench.benchmark.lca.sparse.layout import Indices, Integers, code_sides, pack_dictionary, plan_grid
 from lcabench.benchmark.lca.sparse.schedule import plan_schedule
+from lcabench.benchmark.native import team
 
 Memory = TypeVar("Memory")
 

@@ -12,7 +12,7 @@ from lcabench.benchmark.kernels import layers, program
 from lcabench.benchmark.kernels.layers import Layer
 from lcabench.benchmark.kernels.program import Program
 from lcabench.benchmark.kernels.steps import DEPTHWISE, DIRECT, WINOGRAD
-from lcabench.benchmark.lca.sparse.simd import LANES
+from lcabench.benchmark.native.simd import LANES
 
 channels = st.sampled_from([1, 3, 5, 16, 17, 32, 40, 64])
 sides = st.tuples(st.integers(1, 14), st.integers(1, 14))
@@ -153,7 +153,7 @@ def test_other_inputs_still_get_their_answer():
 def test_narrower_vectors_give_the_same_answers(lanes, features, tmp_path, request):
     """The code is written once for any width, so a host runs the narrower ones that it has too."""
     script = f"""
-from lcabench.benchmark.lca.sparse.simd import LANES
+from lcabench.benchmark.native.simd import LANES
 from tests.benchmark.kernels import test_program
 assert LANES == {min(lanes, LANES)}
 test_program.test_fused_layers_match_torch()

@@ -9,7 +9,7 @@ from pathlib import Path
 import llvmlite.binding
 import pytest
 
-from lcabench.benchmark import errors, lca
+from lcabench.benchmark import lca
 
 SCRIPT = """
 import sys
@@ -26,7 +26,7 @@ def refuse_writes(name, arguments):
 sys.dont_write_bytecode = True
 sys.addaudithook(refuse_writes)
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
-from lcabench.benchmark.lca.sparse.simd import LANES
+from lcabench.benchmark.native.simd import LANES
 
 torch.manual_seed(0)
 with event.install_recorder("numba:compile") as working:
@@ -64,13 +64,11 @@ def test_narrower_vectors_give_the_same_answers(without):
 
 def test_kernels_are_cached_in_the_home_when_nowhere_else_can_be_written(tmp_path):
     package = tmp_path / "lcabench" / "benchmark"
-    shutil.copytree(Path(lca.__file__).parent, package / "lca", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("__init__.py", "errors.py", "home.py"):
-        shutil.copy(Path(errors.__file__).with_name(name), package)
+    shutil.copytree(Path(lca.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
     (package.parent / "__init__.py").touch()
     blocked = package / "lca" / "sparse" / "__pycache__"
     blocked.touch()  # a file in place of a folder stops even root
     variables = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "NUMBA_CACHE_DIR": "", "LCABENCH_HOME": tmp_path / "home"}
 
     assert [outcome(tmp_path, **variables)[0] for _ in range(2)] == ["compiled", "loaded"]
-    assert any((tmp_path / "home" / "kernels").rglob("*.nbc"))
+    assert any((tmp_path / "home" / "cache" / "kernels").rglob("*.nbc"))

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from lcabench.benchmark.lca.dense import DenseLCA
 from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d, unit_norm
-from lcabench.benchmark.lca.sparse import layout, schedule, team
+from lcabench.benchmark.lca.sparse import layout, schedule
 from lcabench.benchmark.lca.sparse.solver import SparseLCA
+from lcabench.benchmark.native import team
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from lcabench.benchmark.lca.sparse.simd import INDEX, INT32, Code, emitted, kernel
+from lcabench.benchmark.native.simd import INDEX, INT32, Code, emitted, kernel
 
 SPINS = 20_000  # some microseconds; a partner later than that may be waiting for this very core
 ABANDONED = 1 << 62  # as the count of arrivals, lets everyone through
