@@ -82,7 +82,7 @@ def _measure(
     subject: Subject, dataset: Dataset, plan: Plan, earlier: list[Measured], title: str, progress: bool
 ) -> list[Measured]:
     """The earlier shards, and all that they leave of the plan."""
-    shards = split(plan, subject.seconds_per_pass, [each.shard for each in earlier], early_estimates=False)
+    shards = split(plan, subject.seconds_per_pass, [each.shard for each in earlier])
     work = [len(shard) * plan.family(shard.family).passes for shard in shards]
     measured, so_far = list(earlier), Measurements.of(plan, earlier)
     with progress_bar(title, show=progress and bool(shards)) as report:

@@ -15,8 +15,8 @@ from lcabench.benchmark.protocol import AUDIT, PROFILES
 
 STANDING = -1
 
-FIRST_SECONDS = 2  # small first shards give every cell an early estimate
-LATER_SECONDS = 40  # larger ones keep batches full; a lost worker costs one of them
+SMALL_SECONDS = 2  # small first shards give every cell an early estimate
+LARGE_SECONDS = 40  # larger ones keep batches full; a lost worker costs one of them
 MAX_POSITIONS = 128  # bounds a shard's memory
 
 
@@ -70,27 +70,34 @@ class Measured:
         return zlib.compress(file.getvalue())
 
 
-def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = (), early_estimates: bool = True) -> list[Shard]:
-    """The shards that cover what `done` leaves of the plan, in the order in which they should run."""
+def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = (), workers: int = 0) -> list[Shard]:
+    """The shards that cover what `done` leaves of the plan, in the order in which they should run.
+
+    For a service's `workers` the first shards are small. For several, so are the last, so that all finish together.
+    """
     missing = {family.name: np.ones(plan.samples, bool) for family in plan.families}
     for shard in done:
         missing[shard.family][shard.positions] = False
     shards = []
     for family, positions in missing.items():
         seconds = seconds_per_pass * plan.family(family).passes * len(plan.seeds)
-        small_first = early_estimates and family != AUDIT.name  # its thousands of steps need full batches
-        shards += [Shard(family, *limits) for limits in _ranges(positions, seconds, small_first)]
+        small_first = workers > 0 and family != AUDIT.name  # its thousands of steps need full batches
+        shards += [Shard(family, *limits) for limits in _ranges(positions, seconds, small_first, workers)]
     return sorted(shards, key=lambda shard: shard.start)
 
 
-def _ranges(missing: NDArray[np.bool_], seconds_per_position: float, small_first: bool) -> Iterator[tuple[int, int]]:
-    largest = min(MAX_POSITIONS, max(1, int(LATER_SECONDS / seconds_per_position)))
-    smallest = max(1, int(FIRST_SECONDS / seconds_per_position)) if small_first else largest
+def _ranges(
+    missing: NDArray[np.bool_], seconds_each: float, small_first: bool, workers: int
+) -> Iterator[tuple[int, int]]:
+    largest = min(MAX_POSITIONS, max(1, int(LARGE_SECONDS / seconds_each)))
+    smallest = min(largest, max(1, int(SMALL_SECONDS / seconds_each)))
     # No shard straddles the end of a profile, so that one profile's shards can serve another.
     ends = [*PROFILES.values(), *(np.flatnonzero(np.diff(missing)) + 1).tolist(), len(missing)]
     start = 0
     while start < len(missing):
-        size = largest if start else min(smallest, largest)
+        size = smallest if small_first and not start else largest
+        if workers > 1:
+            size = min(size, max(smallest, (len(missing) - start) // (2 * workers)))
         stop = min(start + size, *(end for end in ends if end > start))
         if missing[start]:
             yield start, stop

@@ -21,6 +21,7 @@ from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.results import Inspection, Status, Summary
 from lcabench.benchmark.shards import Measured, split
+from lcabench.server import fleet
 from lcabench.server.errors import ConflictError, NotFoundError
 from lcabench.server.storage import Stored
 from lcabench.server.tables import INSPECTION, RANKED_SCORES, Evaluation, ExhibitRow, Job, JobState, ResultRow, now
@@ -153,7 +154,7 @@ def _queue(session: Session, evaluation: Evaluation, plan: Plan) -> None:
     covered = [job.shard for job in session.scalars(select(Job).where(own, measured_for(plan)))]
     session.add_all(
         Job(evaluation_id=evaluation.id, family_hash=plan.hashes[shard.family], **asdict(shard))
-        for shard in split(plan, evaluation.inspection.seconds_per_pass, done=covered)
+        for shard in split(plan, evaluation.inspection.seconds_per_pass, covered, max(1, fleet.live_workers(session)))
     )
     session.execute(delete(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
     _count(session, evaluation, measurements(session, evaluation))

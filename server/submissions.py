@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import IO, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.protocol import DEFAULT_PROFILE
+from lcabench.benchmark.results import Status
 from lcabench.server import accounts, evaluations, quotas
 from lcabench.server.details import MAX_NAME_LENGTH, Details, one_line
 from lcabench.server.errors import ConflictError, ForbiddenError, TooManyError
@@ -125,6 +126,11 @@ def _insert(session: Session, evaluation: Evaluation, source: Evaluation | None)
         evaluation.style = -1 if evaluation.preview else session.execute(select(next_style)).scalar_one()
     session.add(evaluation)
     session.flush()
+    # The name has moved on, so sending an earlier model under it again is a roll-back and no longer a retry.
+    namesakes = update(Evaluation).filter_by(owner_id=evaluation.owner_id, name=evaluation.name, track=evaluation.track)
+    superseded = (Evaluation.status == Status.DONE, Evaluation.file_sha256 != evaluation.file_sha256)
+    if not evaluation.preview:
+        session.execute(namesakes.where(*superseded, Evaluation.request_hash.is_not(None)).values(request_hash=None))
     if source and source.inspection and source.converted_sha256:
         converted = Stored(source.converted_sha256, source.stored_bytes)
         evaluations.record_inspection(session, evaluation, source.inspection, converted)

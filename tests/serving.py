@@ -17,6 +17,7 @@ from fastapi.testclient import TestClient
 from sqlalchemy import delete, insert, select
 
 from lcabench.app import create_app
+from lcabench.benchmark.data.files import data_folder
 from lcabench.benchmark.data.tracks import TRACKS
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import ModelCard
@@ -198,6 +199,12 @@ class Served:
             }
         headers = {"Authorization": f"Bearer {self.environment['LCABENCH_TOKEN']}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60)
+        return self
+
+    def share_datasets(self):
+        """Use those that this process has installed."""
+        (self.folder / "home").mkdir(exist_ok=True)
+        (self.folder / "home" / "data").symlink_to(data_folder())
         return self
 
     def _next_line(self):

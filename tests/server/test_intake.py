@@ -40,6 +40,13 @@ def test_a_retried_request_makes_no_duplicate(service, owner, other):
 
 
 @on_sqlite
+def test_a_roll_back_becomes_the_latest_entry_of_its_name(service, owner):
+    for content in (b"first", b"second", b"first"):
+        latest = submit(owner, content, name="production")
+        simulate(service)
+    assert owner.get(API, params={"name": "production"}).json()["submissions"][0]["id"] == latest
+
+
 @pytest.mark.parametrize(
     "fields",
     [

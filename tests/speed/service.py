@@ -13,7 +13,6 @@ from statistics import median
 import numpy as np
 from sqlalchemy import insert, select
 
-from lcabench.benchmark.data.files import data_folder
 from lcabench.server.tables import RANKED_SCORES, Evaluation
 from tests.backends import embedded, eventually, opened
 from tests.serving import RESNET, Served, client_for, entry, submit
@@ -84,12 +83,13 @@ def median_seconds(client, address):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as temporary, closing(Served(Path(temporary))) as served:
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        closing(Served(Path(temporary), {"log_level": "warning"})) as served,
+    ):
         with_more_models(served.folder)
         if path := checkpoint("akamaster_resnet20.th"):
-            (served.folder / "home").mkdir()
-            (served.folder / "home" / "data").symlink_to(data_folder())
-            through_the_service(served.start().cancel_examples(), path)
+            through_the_service(served.share_datasets().start().cancel_examples(), path)
             with_more_samples(served, path)
 
 

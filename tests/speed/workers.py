@@ -18,14 +18,16 @@ from lcabench.server.tables import Evaluation, Job
 from tests.backends import Redis, embedded, eventually, opened, postgres_programs, running_postgres
 from tests.serving import API, RESNET, Served, claim, crowd, submit
 from tests.speed.harness import Case, Run, report
+from tests.speed.workload import checkpoint
 
 WORKERS, SUBMISSIONS = 200, 1000
+EVALUATIONS = {"akamaster_resnet20.th": "quick", "densenet_bc100.pth.tar": "quick"}  # a short one and a longer one
 
 
-def two_workers_against_one(folder, settings):
+def two_workers_against_one(folder, settings, path, profile):
     def evaluate():
         """From the upload to the result. The status is read from the database, so that asking costs next to nothing."""
-        submission = submit(served.http, RESNET.read_bytes(), profile="full")
+        submission = submit(served.http, path.read_bytes(), track="cifar10", profile=profile)
         with service.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             eventually(lambda: connection.scalar(select(Evaluation.finished_at).filter_by(id=submission)), 1200)
         document = served.get(submission)
@@ -41,13 +43,16 @@ def two_workers_against_one(folder, settings):
 
     with opened(settings) as service, closing(Served(folder, settings | {"log_level": "warning"})) as served:
         served.environment["OMP_NUM_THREADS"] = "1"
+        served.share_datasets().run(
+            "evaluate", path, "--profile", profile, "--only", "cifar10c"
+        )  # its images are made once for all models
         served.start("--workers", "0").cancel_examples()
         workers = [served.spawn("worker", "--device", "cpu", stdout=subprocess.DEVNULL) for _ in range(2)]
         eventually(lambda: served.http.get("/healthz").json()["workers"] == 2)
         # Each worker's first job waits for it to import torch.
         for preview in [submit(served.http, RESNET.read_bytes(), name=name, preview="true") for name in "abcd"]:
             served.finished(preview)
-        title = "Digits ResNet, full profile, two one-thread workers"
+        title = f"{path.name}, {profile} profile, two one-thread workers"
         return report([Case(title, Run(evaluate), {"one worker": one_worker}, goal=1.8)])
 
 
@@ -82,8 +87,12 @@ def main():
         return 0
     with tempfile.TemporaryDirectory() as temporary, running_postgres() as postgres, ExitStack() as stack:
         stack.callback((redis := Redis()).stop)
-        settings = embedded(Path(temporary)) | {"broker_url": redis.url, "database_url": postgres.emptied()}
-        status = two_workers_against_one(Path(temporary), settings)
+        status = 0
+        for name, profile in EVALUATIONS.items():
+            (folder := Path(temporary) / name).mkdir()
+            settings = embedded(folder) | {"broker_url": redis.url, "database_url": postgres.emptied()}
+            if path := checkpoint(name):
+                status |= two_workers_against_one(folder, settings, path, profile)
         claims_in_a_crowd(settings | {"database_url": postgres.emptied()})
     return status
 

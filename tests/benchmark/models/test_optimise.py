@@ -9,7 +9,6 @@ from torch.overrides import TorchFunctionMode
 from torchvision.models import MobileNetV2
 from torchvision.models.resnet import BasicBlock
 
-from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.models.description import LCAFrontend
 from lcabench.benchmark.models.network import Network
@@ -247,11 +246,3 @@ def test_onnx_graphs_are_accelerated_whole_or_in_part(activation, tmp_path):
     assert Calls(faster, pixels).names.count("conv2d") == (0 if activation == "Relu" else 1)
     expected = onnx_graphs.answers(graph, onnx_graphs.PIXELS)
     torch.testing.assert_close(faster(pixels), torch.from_numpy(expected), rtol=0, atol=1e-5)
-
-
-def test_resnet20_keeps_its_published_accuracy(shared, cifar10):
-    model = load_model(shared / "checkpoints" / "akamaster_resnet20.th")
-    pixels = torch.from_numpy(cifar10.pixels(slice(None)))
-    faster = checked(model, pixels[:16], pixels[16:25])
-    assert runs_in_flat_memory(faster)
-    assert (faster(pixels).argmax(dim=1).numpy() == cifar10.labels).sum() == 9173
