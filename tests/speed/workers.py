@@ -21,7 +21,7 @@ from tests.speed.harness import Case, Run, report
 from tests.speed.workload import checkpoint
 
 WORKERS, SUBMISSIONS = 200, 1000
-EVALUATIONS = {"akamaster_resnet20.th": "quick", "densenet_bc100.pth.tar": "quick"}  # a short one and a longer one
+EVALUATIONS = {"akamaster_resnet20.th": "quick", "densenet_bc100.pth.tar": "smoke"}  # a short one and a longer one
 
 
 def two_workers_against_one(folder, settings, path, profile):
