@@ -91,14 +91,18 @@ def _is_json_file(path: Path) -> bool:
 
 
 def _read(path: Path) -> "Result":
+    from pydantic import ValidationError
+
     from lcabench.benchmark.results import Result, Status
 
     try:
         result = Result.model_validate(jsonlib.loads(path.read_bytes()))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{path} is not a result. Write one with `lcabench evaluate FILE --json`.") from None
+    except (ValueError, RecursionError) as error:
+        fault = error.errors()[0] if isinstance(error, ValidationError) else None
+        cause = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault else error
+        raise InputError(f"{path} is not a result ({cause}). Write one with `lcabench evaluate FILE --json`.") from None
     if result.status != Status.DONE or not result.plan or result.outcomes.keys() != result.plan.hashes.keys():
         raise InputError(f"{path} holds an unfinished result. Write it with `lcabench submit FILE --wait --json`.")
     return result

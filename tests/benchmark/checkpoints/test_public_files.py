@@ -7,9 +7,10 @@ import torch
 
 from lcabench.benchmark.checkpoints.loading import build, convert, inspect
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.subject import Subject
 from tests.benchmark.checkpoints.authors import sources, values
+from tests.benchmark.helpers import CPU, batch_of
 
-CPU = torch.device("cpu")
 AKAMASTER = "akamaster_resnet20.th"
 
 
@@ -50,6 +51,13 @@ def test_a_state_dict_gets_its_count_with_no_settings(shared, manifest, cifar10,
     assert not network.training
     assert not any(weight.requires_grad for weight in network.parameters())
     assert abs(count(network, cifar10) - entry["measured_correct_first_1000"]) <= 1
+
+
+def test_the_lcanet_gives_lcapts_logits_as_loaded_and_as_evaluated(shared, cifar10, opened):
+    expected = torch.tensor(json.loads((shared / "expected" / "lcanet_small_logits.json").read_text())["logits"])
+    network, batch = opened(shared / "checkpoints" / "lcanet_small.pt", dataset=cifar10), batch_of(cifar10, range(24))
+    for logits in (network(batch.pixels), Subject(network, cifar10, CPU).logits(batch)):
+        torch.testing.assert_close(logits, expected, rtol=0, atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["vnncomp_resnet2b.onnx", "marabou_small_nhwc.onnx"])
