@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -91,16 +91,11 @@ class _ShardRun:
         # A randomised model would be broken by luck at one of 64 iterates, so only its last one is judged.
         ladder = not (self.subject.randomised or self.paper_exact)
         loss = cross_entropy if self.paper_exact else rescaled_log_odds
-        columns: list[Tensor] = []
-        for cell in self.cells:
-            # On a ladder the radii run upward, and a broken sample stays broken.
-            before = columns[-1] if ladder and cell.severity > 1 else self._starting_outcomes(ladder)
-            rows = (before == STANDING).nonzero().squeeze(1)
-            outcomes = before.clone()
-            if batch := self._batch(cell)[rows]:
-                proposal = pgd(self.subject, batch, NORMS[cell.condition], cell.value, loss, stop_early=ladder)
-                outcomes[rows] = self._judge(cell, rows, proposal)
-            columns.append(outcomes)
+
+        def attack(batch: Batch, cell: Cell) -> Proposal:
+            return pgd(self.subject, batch, NORMS[cell.condition], cell.value, loss, stop_early=ladder)
+
+        columns = self._at_each_radius(attack, ladder)
         self._note_symptoms(survived=columns[len(self.family.conditions[0].levels) - 1] == STANDING)
         return columns
 
@@ -124,7 +119,12 @@ class _ShardRun:
     def audit(self, still_open: NDArray[np.bool_] | None) -> list[Tensor]:
         from lcabench.benchmark.audit.attacks import audit  # most evaluations never need its library
 
-        ladder = not self.subject.randomised
+        return self._at_each_radius(partial(audit, self.subject), not self.subject.randomised, still_open)
+
+    def _at_each_radius(
+        self, attack: Callable[[Batch, Cell], Proposal], ladder: bool, still_open: NDArray[np.bool_] | None = None
+    ) -> list[Tensor]:
+        """On a ladder the radii run upward, and a broken sample stays broken."""
         columns: list[Tensor] = []
         for column, cell in enumerate(self.cells):
             outcomes = (columns[-1] if ladder and cell.severity > 1 else self._starting_outcomes(ladder)).clone()
@@ -132,7 +132,7 @@ class _ShardRun:
                 outcomes[torch.from_numpy(~still_open[..., column].ravel())] = 0
             rows = (outcomes == STANDING).nonzero().squeeze(1)
             if batch := self._batch(cell)[rows]:
-                outcomes[rows] = self._judge(cell, rows, audit(self.subject, batch, cell))
+                outcomes[rows] = self._judge(cell, rows, attack(batch, cell))
             columns.append(outcomes)
         return columns
 

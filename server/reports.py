@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.audit.findings import findings
 from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES
 from lcabench.benchmark.results import Result, Scores, warnings_of
@@ -44,8 +45,12 @@ class Submission(Result):
 
 
 def report(session: Session, evaluation: Evaluation) -> Submission:
+    return report_with(session, evaluation, evaluations.measurements(session, evaluation) if evaluation.plan else None)
+
+
+def report_with(session: Session, evaluation: Evaluation, measurements: Measurements | None) -> Submission:
+    """For a caller that has loaded the outcomes already."""
     found, plan = evaluation.inspection, evaluation.plan
-    measurements = evaluations.measurements(session, evaluation) if plan else None
     flagged = findings(measurements) if measurements else []
     devices = select(Job.device).where(Job.evaluation_id == evaluation.id).distinct()
     return Submission(

@@ -8,6 +8,7 @@ import limits
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from lcabench.benchmark.checkpoints.limits import MAX_FILE_BYTES
 from lcabench.benchmark.home import home
 
 Rate = Annotated[str, AfterValidator(lambda rate: str(limits.parse(rate)))]  # as in 30/minute
@@ -25,7 +26,7 @@ class Settings(BaseSettings):
     trusted_proxies: str = "127.0.0.1,::1"  # whose X-Forwarded-For and X-Forwarded-Proto are believed
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
 
-    max_upload: ByteSize = ByteSize(2 * 2**30)
+    max_upload: ByteSize = ByteSize(MAX_FILE_BYTES)
     max_memory: ByteSize = ByteSize(8 * 2**30)  # resident, for a process that reads or runs a model
     max_seconds: PositiveFloat = 1800  # for one conversion, inspection or shard
     lease_seconds: PositiveFloat = 20
@@ -49,7 +50,7 @@ class Settings(BaseSettings):
         if not url.startswith("s3://"):
             raise ValueError("must be a folder that the server and every worker can reach, or s3://BUCKET/PREFIX")
         if not find_spec("s3fs"):
-            raise ValueError("S3 needs `pip install 'lcabench[s3]'`")
+            raise ValueError("S3 needs `pip install '.[s3]'`, run in lcabench's source folder")
         return url.rstrip("/")
 
     @field_validator("public_url")

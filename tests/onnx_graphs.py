@@ -16,7 +16,7 @@ from lcabench.benchmark.models.graph_description import GraphDescription
 
 # No two axes are alike, so that a mix-up shows.
 TRACK = replace(CIFAR10, name="toy", title="Toy", shape=(4, 9, 8))
-TOY = Dataset(TRACK, np.random.default_rng(0).integers(0, 256, (32, *TRACK.shape), np.uint8), np.zeros(32, int), "")
+TOY = Dataset(TRACK, np.random.default_rng(0).integers(0, 256, (32, *TRACK.shape), np.uint8), np.zeros(32, int))
 PIXELS = TOY.pixels(slice(7))
 
 

@@ -77,14 +77,14 @@ def submissions(request: Request, search: Annotated[Search, Query()], session: D
 
 @router.get("/models/{id}")
 def model(request: Request, evaluation: Visible, session: Database, user: Visitor) -> Response:
-    submission = reports.report(session, evaluation)
+    measurements = evaluations.measurements(session, evaluation) if evaluation.plan else None
+    submission = reports.report_with(session, evaluation, measurements)
     sections, classes, pictures = [], {}, {}
-    if evaluation.plan:
-        measurements = evaluations.measurements(session, evaluation)
+    if measurements:
         sections = figures.sections([figures.Series(evaluation, measurements, submission.scores)])
         if not evaluation.status.active:
             classes = measurements.by_class()
-            pictures = gallery(evaluation.plan, evaluations.exhibits(session, evaluation))
+            pictures = gallery(measurements.plan, evaluations.exhibits(session, evaluation))
     return render(
         request,
         "model.html",

@@ -33,7 +33,6 @@ class Dataset:
     track: Track
     images: NDArray[np.uint8]  # (N, *track.shape)
     labels: NDArray[np.int64]
-    digest: str
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,7 +69,7 @@ def load(track: Track, split: Split = "test") -> Dataset:
     if not is_laid_out or _sha256(records) != DIGESTS[track.name, split]:
         raise MissingDataError(f"{path} is damaged. Delete it and run `lcabench data add {track.name}` again.")
     images = records[:, 1:].reshape(-1, *track.shape)
-    return Dataset(track, images, records[:, 0].astype(np.int64), DIGESTS[track.name, split])
+    return Dataset(track, images, records[:, 0].astype(np.int64))
 
 
 def ensure(track: Track, split: Split = "test") -> Dataset:

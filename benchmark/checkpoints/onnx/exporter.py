@@ -66,7 +66,7 @@ def _probes(track: Track) -> Dataset:
     random = np.random.default_rng(0)
     low, high = np.sort(random.integers(0, 256, (2, PROBES, track.shape[0], *[1] * len(track.shape[1:]))), axis=0)
     images = random.integers(low, high, (PROBES, *track.shape), endpoint=True).astype(np.uint8)
-    return Dataset(track, images, np.zeros(PROBES, np.int64), digest="")
+    return Dataset(track, images, np.zeros(PROBES, np.int64))
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from tests.benchmark.helpers import CPU, Wrapped
 
 SIZE = 3
 RANDOM = np.random.default_rng(0)
-DATASET = Dataset(CIFAR10, RANDOM.integers(0, 256, (SIZE, 3, 32, 32), np.uint8), np.array([3, 8, 8]), "")
+DATASET = Dataset(CIFAR10, RANDOM.integers(0, 256, (SIZE, 3, 32, 32), np.uint8), np.array([3, 8, 8]))
 LABELS = np.tile(DATASET.labels, 5).astype(np.uint8)
 ARRAYS = {name: RANDOM.integers(0, 256, (5 * SIZE, 32, 32, 3), np.uint8) for name in CORRUPTIONS}
 

@@ -15,7 +15,7 @@ from lcabench.benchmark.lca.layers import LCAConv2d
 from tests.onnx_graphs import logits_and_gradient, network
 
 IMAGES = torch.randint(256, (32, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-NOISE = Dataset(CIFAR10, IMAGES.numpy(), torch.zeros(32).long().numpy(), "")
+NOISE = Dataset(CIFAR10, IMAGES.numpy(), torch.zeros(32).long().numpy())
 PIXELS = IMAGES[:5] / 255
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
 
