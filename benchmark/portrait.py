@@ -1,14 +1,18 @@
 """What an LCANet's first layer has learned, and what it makes of a few images."""
 
+import base64
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.lca.layers import LCAConv
 from lcabench.benchmark.models.network import Network
-from lcabench.benchmark.pictures import png_base64
+from lcabench.benchmark.pictures import png, png_base64
 from lcabench.benchmark.results import Portrait
 
 MEASURED_IMAGES = 32
@@ -18,30 +22,35 @@ SHOWN_FEATURES = 512
 
 @torch.no_grad()
 def portray(model: Network, dataset: Dataset) -> Portrait | None:
-    if (layer := model.frontend) is None:
+    if not isinstance(layer := model.frontend, LCAConv):
         return None
     images = model.normalize(torch.from_numpy(dataset.pixels(slice(MEASURED_IMAGES))).to(layer.weight.device))
     canvas = layer.canvas(images)
     code = layer.encode(canvas)
     crop = [-max(edge, 0) for edge in layer.edges(images.shape[2:])]
     inputs, rebuilt = F.pad(canvas, crop), F.pad(F.conv_transpose2d(code, layer.weight, stride=layer.stride), crop)
-    features = layer.weight[:SHOWN_FEATURES]
     scale = _reach(inputs[:SHOWN_IMAGES])
     return Portrait(
         sparsity=float((code == 0).float().mean()),
         reconstruction_error=float((inputs - rebuilt).norm() / inputs.norm().clamp_min(1e-12)),
-        dictionary=_sheet(features / _reach(features), columns=math.ceil(math.sqrt(2 * len(features)))),
-        inputs=_sheet(inputs[:SHOWN_IMAGES] / scale, SHOWN_IMAGES),
-        reconstructions=_sheet(rebuilt[:SHOWN_IMAGES] / scale, SHOWN_IMAGES),
+        dictionary=base64.b64encode(feature_sheet(layer.weight)).decode(),
+        inputs=png_base64(_sheet(inputs[:SHOWN_IMAGES] / scale, SHOWN_IMAGES)),
+        reconstructions=png_base64(_sheet(rebuilt[:SHOWN_IMAGES] / scale, SHOWN_IMAGES)),
     )
+
+
+def feature_sheet(weight: Tensor, zoom: int = 1) -> bytes:
+    """A PNG of a dictionary, with each feature at full contrast."""
+    features = weight[:SHOWN_FEATURES].repeat_interleave(zoom, -1).repeat_interleave(zoom, -2)
+    return png(_sheet(features / _reach(features), columns=math.ceil(math.sqrt(2 * len(features)))))
 
 
 def _reach(tiles: Tensor) -> Tensor:
     return tiles.abs().amax(dim=(1, 2, 3), keepdim=True).clamp_min(1e-12)
 
 
-def _sheet(tiles: Tensor, columns: int) -> str:
+def _sheet(tiles: Tensor, columns: int) -> NDArray[np.float32]:
     """Tiles with values from -1 to 1, in rows, on white."""
     framed = F.pad((tiles + 1) / 2, (0, 1, 0, 1, 0, 0, 0, -len(tiles) % columns), value=1)
-    grid = framed.unflatten(0, (-1, columns)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
-    return png_base64(grid[:, :-1, :-1].cpu().numpy())
+    grid: Tensor = framed.unflatten(0, (-1, columns)).permute(2, 0, 3, 1, 4).flatten(3).flatten(1, 2)
+    return grid[:, :-1, :-1].cpu().numpy()

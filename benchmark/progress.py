@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 Report = Callable[[float, float], None]  # (done, total)
 
@@ -37,6 +38,8 @@ def progress_bar(title: str, *, show: bool = True) -> Iterator[Report]:
             # A log cannot redraw a bar, so it gets a line for each tenth.
             if show and not console.is_interactive and done < total and (tenths := int(10 * done / total)) > logged:
                 logged = tenths
-                console.out(f"{title}: {done / total:.0%}", highlight=False)
+                left = bar.tasks[0].time_remaining
+                estimate = f", {timedelta(seconds=left)} left" if left else ""
+                console.out(f"{title}: {done / total:.0%}{estimate}", highlight=False)
 
         yield report

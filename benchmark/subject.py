@@ -61,9 +61,17 @@ def best_device(name: str | None = None) -> torch.device:
 
 
 class Subject:
-    """Runs a model that is in evaluation mode and already on `device`."""
+    """Runs a model that is in evaluation mode and already on `device`. If it is `frozen`, a faster copy runs."""
 
-    def __init__(self, model: nn.Module, dataset: Dataset, device: torch.device, batch_size: int | None = None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        dataset: Dataset,
+        device: torch.device,
+        batch_size: int | None = None,
+        *,
+        frozen: bool = True,
+    ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
         self.model, self.device = model, device
@@ -72,8 +80,9 @@ class Subject:
         values = GPU_BATCH_VALUES if device.type == "cuda" else CPU_BATCH_VALUES * torch.get_num_threads()
         self.batch_size = batch_size or max(1, values // probe[0].numel())
         self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
-        with self.seeded(0):  # so that the caller's own generator is left as it was
-            self.model = optimised(model, probe)
+        if frozen:
+            with self.seeded(0):  # so that the caller's own generator is left as it was
+                self.model = optimised(model, probe)
         if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
             self.batch_size *= FLAT_MEMORY_FACTOR
         self.seconds_per_pass = self._time(probe)

@@ -23,7 +23,7 @@ from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.results import Inspection
 from lcabench.benchmark.shards import STANDING, Measured
-from lcabench.benchmark.training.recipes import RECIPES
+from lcabench.benchmark.training.recipes import get_recipe
 from lcabench.server import accounts, evaluations, fleet, leases, tokens
 from lcabench.server.storage import upload_name
 from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, new_id
@@ -89,7 +89,7 @@ def settle(service, lease, skill=0.6, symptoms=0):
     with leases.holding(service, lease) as (session, evaluation, job):
         job.state, job.seconds, job.device = JobState.DONE, 1.0, "CPU"
         if job.family == INSPECTION:
-            description = RECIPES["digits-resnet"].model
+            description = get_recipe("digits-resnet").model
             card = ModelCard(
                 architecture=description.architecture,
                 mean=description.mean,

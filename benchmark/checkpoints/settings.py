@@ -149,7 +149,7 @@ def value_of(description: Description, key: str) -> str:
 def applicable(description: Description) -> list[str]:
     """The settings that have a bearing on this network's function."""
     keys, net = set(CONSTANTS), description.backbone
-    if description.frontend:
+    if description.lca:
         keys |= {key for key in SETTINGS if key.startswith("lca.")}
     if isinstance(net, ConvNet):
         keys |= {"activation", "stem.pool", "head.pool", "head.bias", "norm.eps", *["stem.stride"] * bool(net.stem)}

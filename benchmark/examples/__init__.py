@@ -1,9 +1,10 @@
-"""The models that come with lcabench, each made by the recipe of its name."""
+"""The digits models that come with lcabench, each made by the recipe of its name."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from lcabench.benchmark.training.recipes import RECIPES
+from lcabench.benchmark.data.tracks import DIGITS
+from lcabench.benchmark.training.recipes import get_recipe
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,6 @@ class Example:
 
 
 EXAMPLES = {
-    name: Example(recipe.title, recipe.model.track, Path(__file__).with_name(f"{name}.safetensors"))
-    for name, recipe in RECIPES.items()
+    name: Example(get_recipe(name).title, DIGITS.name, Path(__file__).with_name(f"{name}.safetensors"))
+    for name in ("digits-resnet", "digits-lcanet")
 }

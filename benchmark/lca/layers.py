@@ -58,9 +58,7 @@ class LCAConv(nn.Module):
             )
         edges = self.edges(images.shape[2:])
         images = images.to(torch.float64 if torch.float64 in (images.dtype, self.weight.dtype) else torch.float32)
-        if self.standardize != "none":
-            images = _standardise(images, first_axis=1 if self.standardize == "sample" else -2)
-        return F.pad(images, edges)
+        return F.pad(standardise(images, self.standardize), edges)
 
     def encode(self, canvas: Tensor) -> Tensor:
         """The code for a batch of canvases. A sample that holds NaN or infinity gets a code of NaN."""
@@ -159,9 +157,11 @@ def _solver_for(canvas: Tensor, weight: Tensor) -> type[torch.autograd.Function]
     return SparseLCA
 
 
-def _standardise(images: Tensor, first_axis: int) -> Tensor:
-    """Zero mean and unit (unbiased) deviation over the axes from `first_axis` on."""
-    values = images.flatten(first_axis).contiguous()
+def standardise(images: Tensor, over: str) -> Tensor:
+    """Zero mean and unit (unbiased) deviation, over each `sample` or each `channel` of each frame."""
+    if over == "none":
+        return images
+    values = images.flatten(1 if over == "sample" else -2).contiguous()
     values = values - values[..., :1].detach()  # a flat image becomes exactly zero, not its mean's rounding error
     values = values - values.mean(-1, keepdim=True)
     deviation: Tensor = values.norm(dim=-1, keepdim=True) / math.sqrt(max(values.shape[-1] - 1, 1))

@@ -25,6 +25,8 @@ Source = Literal["declared", "inferred", "assumed"]
 Count = Annotated[int, Field(ge=1, le=65_536)]
 Kernel = Annotated[int, Field(ge=1, le=63)]
 Stride = Annotated[int, Field(ge=1, le=8)]
+Features = Annotated[int, Field(ge=1, le=4096)]
+Standardization = Literal["channel", "sample", "none"]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -45,16 +47,71 @@ class LCAFrontend(Frozen):
     """A sparse-coding first layer. The defaults are the paper's."""
 
     kind: Literal["lca"] = "lca"
-    features: Annotated[int, Field(ge=1, le=4096)] = 128
-    kernel: Kernel = 7
-    stride: Stride = 2
+    features: Features = 128
+    kernel: Kernel | tuple[Kernel, Kernel, Kernel] = 7
+    stride: Stride | tuple[Stride, Stride, Stride] = 2
     lambda_: Annotated[float, Field(ge=0)] = 0.5
     tau: Annotated[float, Field(ge=1)] = 100
     iterations: Annotated[int, Field(ge=1, le=20_000)] = 600
-    standardize: Literal["channel", "sample", "none"] = "channel"
+    standardize: Standardization = "channel"
     threshold: Literal["soft", "hard"] = "soft"
     nonnegative: bool = True
     padding: Literal["same", "valid"] = "same"
+
+    @property
+    def name(self) -> str:
+        return f"LCANet: {self.features} features"
+
+
+class FeatureFrontend(Frozen):
+    """Features that were learned without labels, as an ordinary convolution and a ReLU: they do not compete."""
+
+    kind: Literal["features"] = "features"
+    rule: Literal["lca", "krotov"]  # which learned them
+    features: Features = 128
+    kernel: Kernel | tuple[Kernel, Kernel, Kernel] = 7
+    stride: Stride | tuple[Stride, Stride, Stride] = 2
+    standardize: Standardization = "channel"
+
+    @property
+    def name(self) -> str:
+        return f"{'LCANet-F' if self.rule == 'lca' else 'Krotov-Hebbian'}: {self.features} features"
+
+
+class VOneFrontend(Frozen):
+    """VOneNet's Gabor filters and noisy cells. Its bottleneck is the backbone's stem. The defaults are its authors'."""
+
+    kind: Literal["vone"] = "vone"
+    simple: Annotated[int, Field(ge=0, le=4096)] = 256
+    complex: Annotated[int, Field(ge=0, le=4096)] = 256
+    kernel: Kernel = 25
+    stride: Stride = 4
+    gain: Positive = 25
+    noise: bool = True
+    noise_scale: Positive = 0.35
+    noise_level: Annotated[float, Field(ge=0)] = 0.07
+
+    @property
+    def features(self) -> int:
+        return self.simple + self.complex
+
+    @property
+    def name(self) -> str:
+        return f"VOneNet: {self.features} cells"
+
+
+class StandardizeFrontend(Frozen):
+    """LCA's preprocessing, and nothing else."""
+
+    kind: Literal["standardize"] = "standardize"
+    standardize: Standardization = "channel"
+
+    @property
+    def name(self) -> str:
+        return "Standardisation"
+
+
+Frontend = Annotated[LCAFrontend | FeatureFrontend | VOneFrontend | StandardizeFrontend, Field(discriminator="kind")]
 
 
 class ConvNet(Frozen):
@@ -151,7 +208,7 @@ class Description(Frozen):
     track: str
     mean: tuple[float, ...]
     std: tuple[Positive, ...]
-    frontend: LCAFrontend | None = None
+    frontend: Frontend | None = None
     backbone: Backbone
 
     @model_validator(mode="after")
@@ -163,7 +220,17 @@ class Description(Frozen):
     @property
     def architecture(self) -> str:
         name = "ONNX graph" if isinstance(self.backbone, GraphDescription) else self.backbone.name
-        return f"LCANet: {self.frontend.features} features + {name}" if self.frontend else name
+        return f"{self.frontend.name} + {name}" if self.frontend else name
+
+    @property
+    def lca(self) -> LCAFrontend | None:
+        return self.frontend if isinstance(self.frontend, LCAFrontend) else None
+
+    @property
+    def backbone_channels(self) -> int:
+        if self.frontend is None or isinstance(self.frontend, StandardizeFrontend):
+            return len(self.mean)
+        return self.frontend.features
 
 
 class Setting(Frozen):

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from lcabench.benchmark.data.tracks import get_track
-from lcabench.benchmark.lca.layers import LCAConv2d
+from lcabench.benchmark.lca.layers import LCAConv
 from lcabench.benchmark.models.densenet import build_densenet
 from lcabench.benchmark.models.description import Backbone, DenseNet, Description, LCAFrontend, ModelCard, ResNet
+from lcabench.benchmark.models.frontends import SHAPE_FIELDS, build_frontend
 from lcabench.benchmark.models.graph import GraphNetwork
 from lcabench.benchmark.models.resnet import build_resnet
-
-SHAPE_FIELDS = {"kind", "features", "kernel"}  # the other fields of a frontend are arguments of its layer
 
 
 class Normalize(nn.Module):
@@ -39,24 +38,28 @@ class Network(nn.Module):
     def __init__(self, description: Description) -> None:
         super().__init__()
         track = get_track(description.track)
-        frontend, channels = description.frontend, track.shape[0]
         self.description = description
         self.normalize = Normalize(description.mean, description.std, len(track.shape))
-        self.frontend = build_frontend(frontend, channels) if frontend else None
-        self.backbone = _backbone(description.backbone, frontend.features if frontend else channels, len(track.classes))
+        self.frontend = build_frontend(description.frontend, track.shape) if description.frontend else None
+        self.backbone = _backbone(description.backbone, description.backbone_channels, len(track.classes))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        x = self.normalize(pixels)
-        logits: Tensor = self.backbone(x if self.frontend is None else self.frontend(x))
+        logits: Tensor = self.backbone(self.features(pixels))
         return logits
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """What the backbone reads."""
+        x: Tensor = self.normalize(pixels)
+        return x if self.frontend is None else self.frontend(x)
 
     def current_description(self) -> Description:
         """With any setting that was changed on the LCA layer since it was built."""
-        if self.frontend is None or self.description.frontend is None:
+        if not (isinstance(self.frontend, LCAConv) and self.description.lca):
             return self.description
-        fixed = self.description.frontend.model_dump(include=SHAPE_FIELDS)
+        fixed = self.description.lca.model_dump(include=SHAPE_FIELDS)
         live = {name: getattr(self.frontend, name) for name in LCAFrontend.model_fields.keys() - SHAPE_FIELDS}
-        frontend = LCAFrontend.model_validate(fixed | live | {"stride": self.frontend.stride[0]})
+        stride = self.frontend.stride
+        frontend = LCAFrontend.model_validate(fixed | live | {"stride": stride if len(set(stride)) > 1 else stride[0]})
         return self.description.model_copy(update={"frontend": frontend})
 
 
@@ -71,11 +74,6 @@ def assemble(description: Description, weights: Mapping[str, Tensor]) -> Network
     network = skeleton(description)
     network.load_state_dict(dict(weights), assign=True)
     return network.requires_grad_(False).eval()
-
-
-def build_frontend(lca: LCAFrontend, channels: int) -> LCAConv2d:
-    with torch.device("cpu"):  # it is small, and on the meta device its initialiser takes a second to import
-        return LCAConv2d(channels, lca.features, lca.kernel, **lca.model_dump(exclude=SHAPE_FIELDS))
 
 
 def _backbone(backbone: Backbone, channels: int, classes: int) -> nn.Module:

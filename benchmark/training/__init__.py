@@ -1,1 +1,1 @@
-"""Recipes for the models that come with lcabench, and the loop that trains them."""
+"""Recipes for the paper's models and dictionaries, and the loop that trains them."""

@@ -1,45 +1,125 @@
-"""What each recipe trains, and with which hyper-parameters. Imports no torch."""
+"""Every recipe, at the paper's scale and at a small one. Imports no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Literal
 
-from lcabench.benchmark.data.tracks import DIGITS
+from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import Description, LCAFrontend
+from lcabench.benchmark.models.description import (
+    Description,
+    FeatureFrontend,
+    Frontend,
+    LCAFrontend,
+    StandardizeFrontend,
+    VOneFrontend,
+)
 from lcabench.benchmark.models.presets import describe_resnet
+from lcabench.benchmark.training.recipe import DictionaryRecipe, ModelRecipe, PGDAdversary, Recipe
+
+Scale = Literal["paper", "small"]
+
+LAMBDAS = (0.1, 0.5, 1.0)
+TRAINING_RADII = (0.25, 0.5, 1.0)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    name: str
-    title: str
-    model: Description
-    epochs: int
-    batch_size: int = 64
-    peak_rate: float = 0.12  # of a one-cycle schedule, as in the paper
-    weight_decay: float = 5e-4
-    dictionary_updates: int = 300  # for a model with an LCA layer
-    dictionary_rate: float = 0.05
+def _cifar10(scale: Scale) -> Iterator[Recipe]:
+    small = scale == "small"
+    # Half the features allow steps of twice the size, so the small layer covers the same six time constants.
+    lca = LCAFrontend(features=64, tau=50, iterations=300) if small else LCAFrontend()
+    cells = 32 if small else 256
+    attack_steps = 2 if small else 20
 
+    def resnet18(frontend: Frontend | None = None) -> Description:
+        return describe_resnet(CIFAR10, (16, 32, 64, 64) if small else (64, 128, 256, 512), (2, 2, 2, 2), frontend)
 
-_DIGITS_BACKBONE = {"widths": (16, 32), "depths": (1, 1)}
-_DIGITS_LCA = LCAFrontend(features=32, kernel=5, stride=2, lambda_=0.5, tau=20, iterations=40)
+    standard = partial(ModelRecipe, epochs=60)
+    robust = standard
+    if small:
+        standard = partial(ModelRecipe, epochs=8, augmentation="shift", half_precision=True)
+        robust = partial(ModelRecipe, epochs=5, half_precision=True)
 
-RECIPES = {
-    recipe.name: recipe
-    for recipe in (
-        Recipe("digits-resnet", "Small ResNet", describe_resnet(DIGITS, **_DIGITS_BACKBONE, frontend=None), epochs=30),
-        Recipe(
-            "digits-lcanet",
-            "Small LCANet",
-            describe_resnet(DIGITS, **_DIGITS_BACKBONE, frontend=_DIGITS_LCA),
-            epochs=30,
-        ),
+    features = partial(DictionaryRecipe, track=CIFAR10.name, layer=lca)
+    dictionary = features(
+        name="lca-dictionary",
+        title="LCA dictionary",
+        rule="lca",
+        updates=2000 if small else 10_000,
+        batch_size=8 if small else 32,
+        rate=0.2,
     )
+    hebbian = features(
+        name="krotov-dictionary",
+        title="Krotov-Hebbian features",
+        rule="krotov",
+        updates=20_000 if small else 100_000,
+        batch_size=100,
+        rate=0.02,
+    )
+    yield from (dictionary, hebbian)
+
+    yield standard(name="resnet18", title="ResNet-18", model=resnet18())
+    adversarial = {
+        radius: robust(
+            name=f"resnet18-at-{radius}",
+            title=f"ResNet-18-AT {radius}",
+            model=resnet18(),
+            adversary=PGDAdversary(radius, attack_steps),
+        )
+        for radius in TRAINING_RADII
+    }
+    yield from adversarial.values()
+    for lambda_ in LAMBDAS:
+        model = resnet18(lca.model_copy(update={"lambda_": lambda_}))
+        yield standard(name=f"lcanet-{lambda_}", title=f"LCANet {lambda_}", model=model, dictionary=dictionary)
+    fine_tuned = replace(
+        adversarial[0.5],
+        name="lcanet-at",
+        title="LCANet-AT",
+        model=resnet18(lca),
+        epochs=20,
+        peak_rate=0.05,
+        dictionary=dictionary,
+        start=adversarial[0.5],
+    )
+    yield replace(fine_tuned, epochs=1, images=20_000, batch_size=32) if small else fine_tuned
+    for name, title, learned in (("lcanet-f", "LCANet-F", dictionary), ("krotov", "Krotov-Hebbian", hebbian)):
+        model = resnet18(FeatureFrontend(rule=learned.rule, features=lca.features))
+        yield standard(name=name, title=title, model=model, dictionary=learned)
+    v1 = VOneFrontend(simple=cells, complex=cells, kernel=11, stride=2)
+    yield standard(name="vonenet", title="VOneNet", model=resnet18(v1))
+    yield standard(name="resnet18-standardised", title="Standardised ResNet-18", model=resnet18(StandardizeFrontend()))
+
+
+def _digits() -> Iterator[Recipe]:
+    lca = LCAFrontend(features=32, kernel=5, tau=20, iterations=40)
+    dictionary = DictionaryRecipe(
+        name="digits-dictionary",
+        title="LCA dictionary",
+        track=DIGITS.name,
+        rule="lca",
+        layer=lca,
+        updates=300,
+        batch_size=64,
+        rate=0.1,
+    )
+    recipe = partial(ModelRecipe, epochs=30, batch_size=64, weight_decay=5e-4, augmentation="none")
+    resnet = partial(describe_resnet, DIGITS, (16, 32), (1, 1))
+    yield dictionary
+    yield recipe(name="digits-resnet", title="Small ResNet", model=resnet())
+    yield recipe(name="digits-lcanet", title="Small LCANet", model=resnet(lca), dictionary=dictionary)
+
+
+RECIPES: dict[str, dict[str, Recipe]] = {
+    scale: {recipe.name: recipe for recipe in (*_cifar10(scale), *_digits())} for scale in ("paper", "small")
 }
 
 
-def get_recipe(name: str) -> Recipe:
-    try:
-        return RECIPES[name.strip().lower().replace("_", "-")]
-    except KeyError:
-        raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.") from None
+def get_recipe(name: str, scale: str = "paper") -> Recipe:
+    if (recipes := RECIPES.get(scale.strip().lower())) is None:
+        raise InputError(f"There is no scale {scale!r}. Choose from {', '.join(RECIPES)}.")
+    spelled = name.strip().lower().replace("_", "-").replace("resnet-18", "resnet18").replace("dized", "dised")
+    if recipe := recipes.get(spelled) or recipes.get(f"{spelled}.0"):
+        return recipe
+    raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(recipes)}.")

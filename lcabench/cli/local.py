@@ -78,27 +78,6 @@ def evaluate(
     (display.print_json if json else display.print_result)(result)
 
 
-def train(
-    recipe: Annotated[str, typer.Argument(help="digits-resnet or digits-lcanet.")],
-    output: Annotated[Path | None, typer.Option(dir_okay=False, help="[default: RECIPE.safetensors]")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 0,
-    device: options.Device = None,
-) -> None:
-    """Train a model, and write it as a file that can be uploaded with no settings."""
-    from lcabench.benchmark.training.recipes import get_recipe
-
-    chosen = get_recipe(recipe)
-    output = output or Path(f"{chosen.name}.safetensors")
-    output.parent.mkdir(parents=True, exist_ok=True)
-
-    from lcabench.benchmark.checkpoints.export import export_model
-    from lcabench.benchmark.subject import best_device
-    from lcabench.benchmark.training import loop
-
-    export_model(loop.train(chosen, seed, best_device(device)), output, track=chosen.model.track)
-    print(output)
-
-
 def _open(file: Path, track: str, settings: list[str] | None, device: str | None) -> "Network":
     from lcabench.benchmark.checkpoints.settings import parse_settings
     from lcabench.benchmark.data import datasets

@@ -14,7 +14,7 @@ from lcabench.benchmark.checkpoints.evidence.trace import Candidate, Trace
 from lcabench.benchmark.checkpoints.networks import Weights
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import Description
-from lcabench.benchmark.models.network import build_frontend
+from lcabench.benchmark.models.frontends import build_frontend
 
 WORK = 5e9  # multiplications in the longest pass; a count, not a time, so that every machine decides alike
 FEW, MANY = 16, 128  # images
@@ -114,7 +114,7 @@ class Probe:
             return Trace(self._candidate, self._batch(guess, count)).residuals(norms=1)[0]
 
         feed = replace(self.guess, view=guess.view, shifts_code=guess.shifts_code)
-        lca = self.guess.description.frontend
+        lca = self.guess.description.lca
         kind = lca and (lca.stride, lca.standardize == "none")  # but these change the noise too
         anchor = self._anchors.setdefault((guess.view, guess.shifts_code, kind), feed)
         return measure(guess, count) + measure(anchor, MANY) - measure(anchor, count)
@@ -140,7 +140,7 @@ class Probe:
         if len(known) < count:
             x = guess.view.inputs(slice(len(known), count), description.mean, description.std).to(self.device)
             if description.frontend:
-                layer = build_frontend(description.frontend, x.shape[1])
+                layer = build_frontend(description.frontend, x.shape[1:])
                 layer.load_state_dict({"weight": self.weights["frontend.weight"]})
                 x = layer.to(self.device)(x)
             known = self._inputs[guess.inlet] = torch.cat([known, x])

@@ -38,8 +38,8 @@ class Rival:
 def rivals(description: Description, key: str) -> Iterator[Rival]:
     if key == "mean":
         yield from _constants(description)
-    elif key == "lca.lambda" and description.frontend:
-        yield from _lambdas(description.frontend.lambda_)
+    elif key == "lca.lambda" and description.lca:
+        yield from _lambdas(description.lca.lambda_)
     else:
         own, common = value_of(description, key), _common(description, key)
         twins = [{"relu", "leaky_relu"}, {"channel", "sample"} if len(description.mean) == 1 else set()]
@@ -78,7 +78,7 @@ def _common(description: Description, key: str) -> tuple[str, ...]:
 def _constants(description: Description) -> Iterator[Rival]:
     """Only in front of LCA. Elsewhere the first batch-norm gives them directly."""
     cancelling = ("channel", "sample") if len(description.mean) == 1 else ("channel",)
-    if description.frontend and description.frontend.standardize not in cancelling:
+    if description.lca and description.lca.standardize not in cancelling:
         for constants in in_use(get_track(description.track)):
             if constants.usual and (constants.mean, constants.std) != (description.mean, description.std):
-                yield Rival(str(constants), constants.settings, description.frontend.standardize == "none")
+                yield Rival(str(constants), constants.settings, description.lca.standardize == "none")

@@ -1,0 +1,98 @@
+"""Fitting a backbone to labels, behind a frozen frontend and against an adversary if the recipe has them."""
+
+import math
+from functools import lru_cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lcabench.benchmark.attacks.losses import cross_entropy
+from lcabench.benchmark.attacks.norms import L2
+from lcabench.benchmark.attacks.pgd import pgd
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.protocol import PGDSettings
+from lcabench.benchmark.subject import Batch, Subject
+from lcabench.benchmark.training.augmentation import mirrored, shifted
+from lcabench.benchmark.training.codes import Codes
+from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.recipe import ModelRecipe, PGDAdversary
+
+ATTACK_PATH = 2.5  # radii that an adversary's steps add up to, as in Madry et al.
+
+
+class _Trainee(nn.Module):
+    """A network with its backbone in the fastest layout and, if the recipe allows, precision. LCA keeps float32."""
+
+    def __init__(self, network: Network, half_precision: bool, device: torch.device) -> None:
+        super().__init__()
+        is_video = next(network.backbone.parameters()).ndim == 5
+        self.layout = torch.channels_last_3d if is_video else torch.channels_last
+        self.network = network.to(device)
+        network.backbone.to(memory_format=self.layout)
+        self.half_precision = half_precision and _has_bfloat16(device)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.classify(self.network.features(pixels))
+
+    def classify(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, torch.bfloat16, enabled=self.half_precision):
+            logits: Tensor = self.network.backbone(features.contiguous(memory_format=self.layout))
+        return logits.float()
+
+
+def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> None:
+    if recipe.images:
+        with run.seeded("images"):
+            chosen = torch.randperm(len(dataset))[: recipe.images].sort().values.numpy()
+        dataset = Dataset(dataset.track, dataset.images[chosen], dataset.labels[chosen])
+    trainee = _Trainee(network, recipe.half_precision, run.device)
+    subject = recipe.adversary and Subject(trainee.eval(), dataset, run.device, recipe.batch_size, frozen=False)
+    pixels_stay = recipe.augmentation != "crop" and not recipe.adversary
+    codes = Codes(network, dataset, run) if network.description.lca and pixels_stay else None
+
+    batches = math.ceil(len(dataset) / recipe.batch_size)
+    optimiser = torch.optim.SGD(network.backbone.parameters(), momentum=0.9, weight_decay=recipe.weight_decay)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, recipe.peak_rate, total_steps=recipe.epochs * batches)
+
+    @lru_cache(maxsize=1)
+    def order(epoch: int) -> tuple[Tensor, ...]:
+        with run.seeded("order", epoch):  # even batches: a small remainder would throw batch-norm's statistics off
+            return torch.randperm(len(dataset)).tensor_split(batches)
+
+    @torch.no_grad()
+    def features_of(rows: Tensor, labels: Tensor) -> Tensor:
+        if codes:
+            return codes[rows.numpy()].to(run.device)
+        pixels = torch.from_numpy(dataset.pixels(rows.numpy())).to(run.device)
+        if recipe.augmentation == "crop":
+            pixels = mirrored(shifted(pixels))
+        if subject and recipe.adversary:
+            trainee.eval()
+            pixels = _attack(subject, Batch(pixels, labels, torch.randint(2**62, rows.shape)), recipe.adversary)
+        return network.features(pixels)
+
+    def step(number: int) -> None:
+        rows = order(number // batches)[number % batches]
+        labels = torch.from_numpy(dataset.labels[rows.numpy()]).to(run.device)
+        features = features_of(rows, labels)
+        logits = trainee.train().classify(shifted(features) if recipe.augmentation == "shift" else features)
+        optimiser.zero_grad()
+        F.cross_entropy(logits, labels).backward()
+        optimiser.step()
+        schedule.step()
+
+    run.repeat(step, recipe.epochs * batches, [network, optimiser, schedule])
+
+
+def _attack(subject: Subject, batch: Batch, adversary: PGDAdversary) -> Tensor:
+    settings = PGDSettings(steps=adversary.steps, step_fraction=ATTACK_PATH / adversary.steps)
+    return pgd(subject, batch, L2, adversary.radius, cross_entropy, stop_early=False, settings=settings).pixels
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())

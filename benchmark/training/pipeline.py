@@ -1,0 +1,90 @@
+"""From a recipe to its file, by way of the dictionary and the starting weights that it builds on."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from lcabench.benchmark.checkpoints.export import export_model
+from lcabench.benchmark.checkpoints.loading import load_model
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.draws import draw_key, generator
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.home import cache_folder
+from lcabench.benchmark.models.description import VOneFrontend
+from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.training.classifiers import fit
+from lcabench.benchmark.training.dictionaries import learn_dictionary
+from lcabench.benchmark.training.dictionary_files import read_dictionary, write_dictionary
+from lcabench.benchmark.training.gabors import draw_gabors
+from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.recipe import DictionaryRecipe, ModelRecipe, Recipe
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The user's own files, in place of what a recipe would train first."""
+
+    dictionary: Path | None = None
+    start: Path | None = None
+
+
+def train(recipe: Recipe, seed: int, device: torch.device, sources: Sources | None = None) -> Path:
+    """The recipe's file, in the cache. Work that an earlier call did, finished or not, is not done again."""
+    sources = sources or Sources()
+    if isinstance(recipe, DictionaryRecipe) and sources != Sources():
+        raise InputError(f"{recipe.name} starts from random features, so it takes no --dictionary or --start.")
+    track = get_track(recipe.track if isinstance(recipe, DictionaryRecipe) else recipe.model.track)
+    dataset = datasets.ensure(track, "train")
+    network = _untrained(recipe, seed, device, sources) if isinstance(recipe, ModelRecipe) else None
+
+    identity = hashlib.sha256(repr((recipe, seed, version("lcabench"))).encode())
+    for tensor in network.state_dict().values() if network else ():
+        identity.update(tensor.numpy().tobytes())
+    folder = cache_folder() / "training" / f"{recipe.name}-{identity.hexdigest()[:16]}"
+    finished, run = folder / "trained.safetensors", Run(recipe.title, seed, device, folder / "unfinished")
+    with FileLock(folder / "lock"):  # two models that wait for one dictionary learn it once
+        if not finished.exists():
+            run.folder.mkdir(exist_ok=True)
+            if isinstance(recipe, DictionaryRecipe):
+                write_dictionary(learn_dictionary(recipe, dataset, run), recipe, finished)
+            elif network:
+                fit(network, recipe, dataset, run)
+                export_model(network.cpu(), finished)
+            shutil.rmtree(run.folder)
+    return finished
+
+
+def _untrained(recipe: ModelRecipe, seed: int, device: torch.device, sources: Sources) -> Network:
+    if sources.dictionary and not recipe.dictionary:
+        raise InputError(f"{recipe.name} has no dictionary. Remove --dictionary, or choose an LCANet's recipe.")
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(draw_key(seed, "weights"))
+        network = Network(recipe.model)
+    if network.frontend and (filters := next(network.frontend.parameters(), None)) is not None:
+        if isinstance(cells := recipe.model.frontend, VOneFrontend):
+            shape = get_track(recipe.model.track).shape
+            filters.copy_(draw_gabors(cells, shape, generator(draw_key(seed, "gabors"))).view_as(filters))
+        elif recipe.dictionary:
+            filters.copy_(read_dictionary(sources.dictionary or train(recipe.dictionary, seed, device), filters.shape))
+    if start := sources.start or (recipe.start and train(recipe.start, seed, device)):
+        _take_backbone(network, load_model(start).backbone.state_dict(), start)
+    return network
+
+
+def _take_backbone(network: Network, weights: dict[str, Tensor], origin: Path) -> None:
+    """The first convolution stays fresh where it reads something else, and the head where the classes differ."""
+    own = network.backbone.state_dict()
+    fitting = {key: tensor for key, tensor in weights.items() if key in own and own[key].shape == tensor.shape}
+    if misfits := [key for key in {*own, *weights} - {*fitting} if not key.startswith(("stem.", "head."))]:
+        raise InputError(
+            f"{origin} has another backbone than this recipe: {min(misfits)} does not fit. "
+            "Start from a model of the same scale and depth."
+        )
+    network.backbone.load_state_dict(fitting, strict=False)
