@@ -1,10 +1,12 @@
 """Install and load the tracks' datasets.
 
-A split is one array of records, each a label byte followed by the pixels, as in CIFAR-10's binary release.
+A split of CIFAR-10 or the digits is one array of records, each a label byte followed by the pixels, as in CIFAR-10's
+binary release. The other tracks are decoded from image or video files, and `decoded.py` keeps them.
 """
 
 import hashlib
 import math
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lcabench.benchmark.data import cifar10, digits
+from lcabench.benchmark.data import cifar10, decoded, digits
 from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, replacing
-from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, Split, Track
+from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, FIXED, NAME, Split, Track, spelled
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.progress import progress_bar
 
@@ -33,6 +35,7 @@ class Dataset:
     track: Track
     images: NDArray[np.uint8]  # (N, *track.shape)
     labels: NDArray[np.int64]
+    videos: NDArray[np.int64] | None = None  # for each clip, the number of its video; a video's clips are adjacent
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -45,14 +48,23 @@ class Dataset:
 
 def digest(track: Track) -> str:
     """What identifies the track's test set, installed or not."""
-    return DIGESTS[track.name, "test"]
+    if track.name in FIXED:
+        return DIGESTS[track.name, "test"]
+    return track.edition.digest if track.edition else hashlib.sha256(track.name.encode()).hexdigest()
 
 
 def installed(track: Track) -> bool:
+    if track.name not in FIXED:
+        return decoded.holds_test_set(track)
     return track == DIGITS or _path(track, "test").is_file()
 
 
 def load(track: Track, split: Split = "test") -> Dataset:
+    """Nothing is copied into memory. A training split of image or video files is decoded on its first use."""
+    if track.name not in FIXED:
+        images, files = decoded.load(track, split)
+        videos = np.repeat(np.arange(len(files)), files["samples"])
+        return Dataset(track, images, files["label"][videos], videos if track.video else None)
     path = _path(track, split)
     if track == DIGITS and not path.is_file():
         _install(track, digits.read(), "scikit-learn's copy")
@@ -74,14 +86,13 @@ def load(track: Track, split: Split = "test") -> Dataset:
 
 def ensure(track: Track, split: Split = "test") -> Dataset:
     """Like `load`, but downloads the dataset on first use, with a progress bar."""
-    if track != DIGITS and not _path(track, split).is_file():
-        with progress_bar(f"Downloading {track.title}") as report:
-            download(track, report)
+    if track == CIFAR10 and not _path(track, split).is_file():
+        download_with_bar(track)
     return load(track, split)
 
 
 def add(track: Track, path: Path) -> list[Split]:
-    """Install the dataset from a copy of its official release, and return the splits found there."""
+    """Install CIFAR-10 from a copy of its official release, and return the splits found there."""
     if track != CIFAR10:
         raise InputError(f"The {track.name} track comes with lcabench and needs no files.")
     return _install(track, cifar10.read(Path(path).expanduser()), str(path))
@@ -91,11 +102,27 @@ def download(track: Track, progress: Callable[[int, int], None] | None = None) -
     """Fetch and install the official release. `progress` receives the bytes done and the total."""
     if track == DIGITS:
         return _install(track, digits.read(), "scikit-learn's copy")
+    if track != CIFAR10:
+        raise decoded.not_installed(track)
     from lcabench.benchmark.data.download import fetch
 
     data_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=data_folder(), prefix=".download-") as folder:
         return add(track, fetch(track, cifar10.URL, cifar10.CHECKSUM, Path(folder), progress))
+
+
+def download_with_bar(track: Track) -> list[Split]:
+    with progress_bar(f"Downloading {track.title}", show=track == CIFAR10) as report:
+        return download(track, report)
+
+
+def remove(name: str) -> None:
+    """Delete what is installed under this name, even if it is damaged."""
+    name = spelled(name)
+    if not NAME.fullmatch(name) or not (folder := data_folder() / name).is_dir():
+        raise InputError(f"No dataset is installed as {name!r}. `lcabench data list` shows those that are.")
+    (folder / "track.json").unlink(missing_ok=True)  # first, so that a running service sees all of it or nothing
+    shutil.rmtree(folder)
 
 
 def _install(track: Track, splits: dict[Split, NDArray[np.uint8]], origin: str) -> list[Split]:

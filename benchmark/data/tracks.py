@@ -1,22 +1,70 @@
-"""The tracks: what a model takes and answers on each leaderboard."""
+"""The tracks: what a model takes and answers on each leaderboard.
 
-from dataclasses import dataclass
+CIFAR-10 and the digits are the same everywhere. The others are decoded from a user's files, and `track.json` in their
+folder describes what came of that. It is looked up on every use, so a running service sees a new track at once.
+"""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
-from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.data.actions import HMDB51_CLASSES, UCF101_CLASSES
+from lcabench.benchmark.data.files import data_folder, replacing
+from lcabench.benchmark.errors import InputError, MissingDataError
 
 Split = Literal["test", "train"]
+
+CLIP_FRAMES = 12
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
+
+
+@dataclass(frozen=True)
+class Edition:
+    """Which files a decoded test set was made from."""
+
+    digest: str
+    files: int  # the images or videos that are in it
+    expected: int  # those that a complete copy has
+    split: int | None  # the number of the official split
+
+    @property
+    def partial(self) -> bool:
+        return self.files < self.expected
 
 
 @dataclass(frozen=True)
 class Track:
     name: str
     title: str
-    shape: tuple[int, ...]  # of one sample, channels first
+    shape: tuple[int, ...]  # of one sample: channels, then any frames, height and width
     classes: tuple[str, ...]
-    test_size: int
-    mean: tuple[float, ...]  # per channel, over the training set's [0, 1] pixels
+    test_size: int  # 0 for a video benchmark that is not installed
+    mean: tuple[float, ...]  # per channel, of [0, 1] pixels
     std: tuple[float, ...]
+    edition: Edition | None = None
+
+    @property
+    def video(self) -> bool:
+        return len(self.shape) == 4
+
+    @property
+    def label(self) -> str:
+        """The title, with whatever sets this copy apart from the usual one."""
+        notes = []
+        if self.edition and self.edition.split not in (None, 1):
+            notes.append(f"split {self.edition.split}")
+        if self.edition and self.edition.partial:
+            kind = "videos" if self.video else "images"
+            notes.append(f"partial: {self.edition.files:,} of {self.edition.expected:,} test {kind}")
+        return f"{self.title} ({', '.join(notes)})" if notes else self.title
+
+
+def _action_track(name: str, title: str, classes: tuple[str, ...]) -> Track:
+    # Kinetics' statistics, as 3D-ResNets-PyTorch has them: models keep them when they are fine-tuned.
+    return Track(name, title, (3, CLIP_FRAMES, 64, 64), classes, 0, (0.4345, 0.4051, 0.3775), (0.2768, 0.2713, 0.2737))
 
 
 CIFAR10 = Track(
@@ -37,11 +85,56 @@ DIGITS = Track(
     mean=(0.3065,),
     std=(0.3756,),
 )
-TRACKS = {track.name: track for track in (CIFAR10, DIGITS)}
+UCF101 = _action_track("ucf101", "UCF-101", UCF101_CLASSES)
+HMDB51 = _action_track("hmdb51", "HMDB-51", HMDB51_CLASSES)
+BUILT_IN = {track.name: track for track in (CIFAR10, DIGITS, UCF101, HMDB51)}
+FIXED = {track.name: track for track in (CIFAR10, DIGITS)}
+TRACKS = FIXED
+
+
+def all_tracks() -> dict[str, Track]:
+    """The built-in tracks, installed or not, and then the user's own."""
+    own = sorted(path.parent.name for path in data_folder().glob("*/track.json"))
+    return {name: track for name in (*BUILT_IN, *own) if (track := find_track(name))}
 
 
 def get_track(name: str) -> Track:
+    if track := find_track(name):
+        return track
+    raise InputError(f"There is no track {name!r}. Choose from {', '.join(all_tracks())}.")
+
+
+def find_track(name: str) -> Track | None:
+    name = spelled(name)
+    if name in FIXED or not NAME.fullmatch(name):
+        return FIXED.get(name)
     try:
-        return TRACKS[name.strip().lower()]
-    except KeyError:
-        raise InputError(f"There is no track {name!r}. Choose from {', '.join(TRACKS)}.") from None
+        status = (path := description_path(name)).stat()
+        return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+    except (FileNotFoundError, NotADirectoryError):
+        return BUILT_IN.get(name)
+
+
+def spelled(name: str) -> str:
+    """The name in lower case. A built-in one may also be written as its title is."""
+    name = name.strip().lower()
+    return bare if (bare := re.sub(r"[\s_-]", "", name)) in (*BUILT_IN, "cifar10c") else name
+
+
+def description_path(name: str) -> Path:
+    return data_folder() / name / "track.json"
+
+
+def save(track: Track) -> None:
+    with replacing(description_path(track.name)) as draft:
+        draft.write_text(json.dumps(asdict(track), indent=1))
+
+
+@lru_cache(maxsize=256)
+def _read(path: Path, version: object) -> Track:
+    try:
+        fields = json.loads(path.read_bytes())
+        fields |= {name: tuple(fields[name]) for name in ("shape", "classes", "mean", "std")}
+        return Track(**fields | {"name": path.parent.name, "edition": Edition(**fields["edition"])})
+    except (ValueError, TypeError, KeyError) as error:
+        raise MissingDataError(f"{path} is damaged. Delete its folder and add the track again.") from error
