@@ -49,4 +49,5 @@ def _update_on_patches(layer: LCAConv, images: Tensor, rate: float) -> None:
         windows = windows.unfold(axis, side, stride)
     places = [torch.randint(count, (len(images),)) for count in windows.shape[2 : images.ndim]]
     patches = windows.movedim(1, images.ndim - 1)[torch.arange(len(images)), *places].flatten(1)
+    patches -= patches.mean(dim=1, keepdim=True)  # or nearly every feature would learn brightness alone
     layer.weight.add_(hebbian_change(layer.weight.flatten(1), patches).view_as(layer.weight), alpha=rate)
