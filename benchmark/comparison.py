@@ -15,26 +15,32 @@ from lcabench.benchmark.statistics import Difference, paired
 class Pairing:
     """A model against a baseline, on the seeds, samples and families that both have measured alike."""
 
-    images: NDArray[np.int64]  # (seed, position)
+    units: dict[str, NDArray[np.int64]]  # by score, (seed, position)
+    grouped: bool
     gains: dict[str, Table]  # by score, (seed, position)
     cell_gains: dict[Cell, Table]
 
     @property
     def identical(self) -> bool:
-        return not any(gains.any() for gains in self.cell_gains.values())
+        return not any(np.nan_to_num(gains).any() for gains in self.cell_gains.values())
 
-    def difference(self, gains: Table, tail: float = 0.025) -> Difference:
-        measured = ~np.isnan(gains)
-        return paired(gains[measured], self.images[measured], tail)
+    def difference(self, score: str, tail: float = 0.025) -> Difference:
+        measured = np.nonzero(~np.isnan(self.gains[score]))
+        return paired(self.gains[score][measured], self.units[score][measured], tail, grouped=self.grouped)
 
     def differences(self) -> dict[str, Difference]:
-        return {name: self.difference(gains) for name, gains in self.gains.items()}
+        return {name: self.difference(name) for name in self.gains}
 
 
 def pair(model: Measurements, baseline: Measurements) -> Pairing:
     ours, theirs = model.plan, baseline.plan
     if ours.track != theirs.track:
         raise InputError(f"A result on {ours.track} cannot be compared with one on {theirs.track}.")
+    if ours.dataset and theirs.dataset and ours.dataset.digest != theirs.dataset.digest:
+        raise InputError(
+            f"The two results come from different files, {ours.dataset.label} and {theirs.dataset.label}. "
+            "Evaluate both models on one copy of the data."
+        )
     seeds, samples = sorted({*ours.seeds} & {*theirs.seeds}), min(ours.samples, theirs.samples)
     if not seeds:
         raise InputError("The two results share no seed, so they saw different samples.")
@@ -51,5 +57,5 @@ def pair(model: Measurements, baseline: Measurements) -> Pairing:
     cell_gains: dict[Cell, Table] = {}
     for name in gains.keys() & FAMILIES.keys():
         table = model.counted[name][our_part] - baseline.counted[name][their_part]
-        cell_gains |= dict(zip(FAMILIES[name].cells, np.moveaxis(table, 2, 0), strict=True))
-    return Pairing(ours.indices[our_part], gains, cell_gains)
+        cell_gains |= dict(zip(ours.family(name).cells, np.moveaxis(table, 2, 0), strict=True))
+    return Pairing({name: ours.units(name)[our_part] for name in gains}, ours.video, gains, cell_gains)

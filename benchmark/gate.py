@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from lcabench.benchmark.comparison import Pairing, pair
@@ -76,15 +77,16 @@ def _complete_pairing(model: Measurements, baseline: Measurements) -> Pairing:
 
 def _drop_check(pairing: Pairing, family: str, max_drop: float, tail: float) -> Check:
     # Passing needs every family, so only failing, for which any one will do, has to share the false alarms out.
-    to_pass, to_fail = (pairing.difference(pairing.gains[family], each) for each in (FALSE_PASSES, tail))
+    to_pass, to_fail = (pairing.difference(family, each) for each in (FALSE_PASSES, tail))
     # Models that agree on every sample of every cell are the same model, as far as any sample size can tell.
     value, low, high = (0, 0, 0) if pairing.identical else (100 * to_pass.mean, 100 * to_pass.low, 100 * to_fail.high)
     verdict = _verdict(low, high, -max_drop)
     check = Check(score=family, rule=f"drops at most {max_drop:g}", verdict=verdict, value=value, low=low, high=high)
     if verdict == Verdict.FAILED:
         changes = {
-            FAMILIES[family].title_of(cell): 100 * float(pairing.cell_gains[cell].mean())
+            FAMILIES[family].title_of(cell): 100 * float(np.nanmean(pairing.cell_gains[cell]))
             for cell in FAMILIES[family].cells
+            if cell in pairing.cell_gains
         }
         check.dropped_cells = {
             cell: changes[cell] for cell in sorted(changes, key=changes.__getitem__) if changes[cell] < -max_drop

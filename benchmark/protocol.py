@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 from lcabench.benchmark.data.cifar10c import CORRUPTIONS, OTHERS
-from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
 
 SEEDS = (0, 1, 2)
@@ -76,6 +76,7 @@ class Family:
     attack: PGDSettings | BanditsSettings | AuditSettings | None = None
     scored: bool = True  # whether it counts toward the overall score
     only_track: str | None = None
+    only_video: bool = False
     revision: int = 1  # raise it when a change to the code changes outcomes: stored results then run again
 
     @property
@@ -98,6 +99,15 @@ def _by_severity(names: Iterable[str]) -> tuple[Condition, ...]:
 
 
 CLEAN = Family("clean", "Clean", "The test images, unchanged.", conditions=(), passes=1, scored=False)
+VIDEO = Family(
+    "video",
+    "Clean, by video",
+    "Whole test videos, unchanged: the answer is the class with the highest mean probability over a video's clips.",
+    conditions=(),
+    passes=16,
+    scored=False,
+    only_video=True,
+)
 CORRUPTION = Family(
     "corruption",
     "Corruptions",
@@ -167,11 +177,25 @@ REQUIRED_AUDIT = replace(
     passes=6000,
 )
 REFERENCE_RADII = {cell.condition: cell.value for cell in AUDIT.cells}
-FAMILIES = {family.name: family for family in (CLEAN, CORRUPTION, CIFAR10C, CIFAR10C_OTHER, PGD, BANDITS, AUDIT)}
+FAMILIES = {family.name: family for family in (CLEAN, VIDEO, CORRUPTION, CIFAR10C, CIFAR10C_OTHER, PGD, BANDITS, AUDIT)}
 
 
-def families_of(track: Track) -> list[Family]:
-    return [family for family in FAMILIES.values() if family.only_track in (None, track.name)]
+def families_of(track: str, video: bool = False) -> list[Family]:
+    track = getattr(track, "name", track)
+    return [
+        applied(family, video)
+        for family in FAMILIES.values()
+        if family.only_track in (None, track) and (video or not family.only_video)
+    ]
+
+
+@cache
+def applied(family: Family, video: bool) -> Family:
+    """The family as a track runs it. The paper attacks video in L-infinity only."""
+    kept = tuple(condition for condition in family.conditions if not (video and condition.name == "l2"))
+    if kept == family.conditions:
+        return family
+    return replace(family, conditions=kept, passes=family.passes * len(kept) // len(family.conditions))
 
 
 def get_profile(name: str) -> str:

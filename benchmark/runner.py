@@ -17,17 +17,19 @@ from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.attacks.proposal import Proposal
 from lcabench.benchmark.audit.symptoms import gradient_symptoms, unbounded_symptoms
 from lcabench.benchmark.corruptions.paper import corrupt
-from lcabench.benchmark.data import cifar10c
+from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.draws import draw_key
+from lcabench.benchmark.errors import MissingDataError
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit, pack_pixels
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import BANDITS_SETTINGS, CLEAN, Cell
+from lcabench.benchmark.protocol import BANDITS_SETTINGS, CLEAN, VIDEO, Cell
 from lcabench.benchmark.shards import STANDING, Measured, Shard
 from lcabench.benchmark.subject import Batch, Subject, is_correct
 
 BUDGET_SLACK = 1e-4  # relative: float32 cannot hold a pixel plus the smallest radius more exactly
 CLEAR_MARGIN = 1e-4  # of the largest logit
+CLIPS_AT_ONCE = 32  # a long video would not fit in memory
 
 
 class ShardResult(NamedTuple):
@@ -39,11 +41,14 @@ def run_shard(
     subject: Subject, dataset: Dataset, plan: Plan, shard: Shard, still_open: NDArray[np.bool_] | None = None
 ) -> ShardResult:
     """An audit shard attacks only what `still_open` marks, by (seed, position, cell); without it, everything."""
+    if plan.dataset and plan.dataset.digest != datasets.digest(dataset.track):
+        raise MissingDataError(f"The data of the {plan.track} track was replaced while the model was being evaluated.")
     # By default, GPUs round convolutions to TF32, and verdicts must be float32.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         run = _ShardRun(subject, dataset, plan, shard)
         measure: dict[str, Callable[[], list[Tensor]]] = {
             "clean": run.clean,
+            "video": run.video,
             "corruption": run.corruption,
             "cifar10c": run.cifar10c,
             "cifar10c_other": run.cifar10c,
@@ -56,6 +61,10 @@ def run_shard(
     return ShardResult(Measured.of(shard, table.cpu().numpy().astype(np.int16)), run.exhibits)
 
 
+def _key(seed: int, index: int, cell: Cell) -> int:
+    return draw_key(seed, index, cell.family, cell.condition, cell.severity)
+
+
 class _ShardRun:
     """Each family's method returns one column of outcomes for each of its cells, with every seed's samples in it."""
 
@@ -63,7 +72,9 @@ class _ShardRun:
         self.subject, self.dataset, self.shard, self.paper_exact = subject, dataset, shard, plan.paper_exact
         self.family = plan.family(shard.family)
         self.cells = self.family.cells
-        self.indices = plan.indices[:, shard.positions].ravel()
+        self.indices = plan.drawn(shard.family)[:, shard.positions].ravel()
+        if shard.family == VIDEO.name:  # a video's first clip stands for it
+            self.indices = self._video_starts[self.indices]
         self.seeds = np.repeat(plan.seeds, len(shard))
         self.pixels = torch.from_numpy(dataset.pixels(self.indices)).to(subject.device)
         self.labels = torch.from_numpy(dataset.labels[self.indices]).to(subject.device)
@@ -72,6 +83,12 @@ class _ShardRun:
 
     def clean(self) -> list[Tensor]:
         return [self._classify(self.cells[0], self._batch(self.cells[0]))]
+
+    def video(self) -> list[Tensor]:
+        stops = self._video_starts[np.searchsorted(self._video_starts, self.indices) + 1]
+        videos = zip(self.seeds.tolist(), self.indices.tolist(), stops.tolist(), strict=True)
+        votes = torch.stack([self._votes(seed, range(start, stop)) for seed, start, stop in videos])
+        return [torch.where(is_correct(votes, self.labels), STANDING, 0)]
 
     def corruption(self) -> list[Tensor]:
         columns = []
@@ -121,6 +138,22 @@ class _ShardRun:
 
         return self._at_each_radius(partial(audit, self.subject), not self.subject.randomised, still_open)
 
+    @cached_property
+    def _video_starts(self) -> NDArray[np.int64]:
+        """Each video's first clip, and then the end of the last."""
+        assert self.dataset.videos is not None
+        return np.flatnonzero(np.diff(self.dataset.videos, prepend=-1, append=-1))
+
+    def _votes(self, seed: int, clips: range) -> Tensor:
+        """The sum of the clips' probabilities. A randomised model draws the noise that it does in the clean family."""
+        sums = []
+        for part in (clips[start : start + CLIPS_AT_ONCE] for start in range(0, len(clips), CLIPS_AT_ONCE)):
+            pixels = torch.from_numpy(self.dataset.pixels(part)).to(self.subject.device)
+            keys = torch.tensor([_key(seed, clip, CLEAN.cells[0]) for clip in part])
+            logits = self.subject.logits(Batch(pixels, torch.from_numpy(self.dataset.labels[part]), keys))
+            sums.append(logits.softmax(dim=1).sum(dim=0))
+        return torch.stack(sums).sum(dim=0)
+
     def _at_each_radius(
         self, attack: Callable[[Batch, Cell], Proposal], ladder: bool, still_open: NDArray[np.bool_] | None = None
     ) -> list[Tensor]:
@@ -152,8 +185,7 @@ class _ShardRun:
 
     def _batch(self, cell: Cell) -> Batch:
         samples = zip(self.seeds.tolist(), self.indices.tolist(), strict=True)
-        keys = [draw_key(seed, index, cell.family, cell.condition, cell.severity) for seed, index in samples]
-        return Batch(self.pixels, self.labels, torch.tensor(keys))
+        return Batch(self.pixels, self.labels, torch.tensor([_key(seed, index, cell) for seed, index in samples]))
 
     def _classify(self, cell: Cell, batch: Batch) -> Tensor:
         logits = self.subject.logits(batch)

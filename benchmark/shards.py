@@ -1,6 +1,7 @@
 """The shard, the unit of work: one family on a range of positions in every seed's sample order."""
 
 import io
+import math
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ STANDING = -1
 
 SMALL_SECONDS = 2  # small first shards give every cell an early estimate
 LARGE_SECONDS = 40  # larger ones keep batches full; a lost worker costs one of them
-MAX_POSITIONS = 128  # bounds a shard's memory
+MAX_POSITIONS = 128
+MAX_VALUES = 5_000_000  # of all its samples together, which bounds a shard's memory
 
 
 @dataclass(frozen=True)
@@ -75,21 +77,21 @@ def split(plan: Plan, seconds_per_pass: float, done: Iterable[Shard] = (), worke
 
     For a service's `workers` the first shards are small. For several, so are the last, so that all finish together.
     """
-    missing = {family.name: np.ones(plan.samples, bool) for family in plan.families}
+    missing = {family.name: np.ones(plan.count(family.name), bool) for family in plan.families}
     for shard in done:
         missing[shard.family][shard.positions] = False
-    shards = []
+    shards, most = [], min(MAX_POSITIONS, MAX_VALUES // (math.prod(plan.about.shape) * len(plan.seeds)))
     for family, positions in missing.items():
         seconds = seconds_per_pass * plan.family(family).passes * len(plan.seeds)
         small_first = workers > 0 and family != AUDIT.name  # its thousands of steps need full batches
-        shards += [Shard(family, *limits) for limits in _ranges(positions, seconds, small_first, workers)]
+        shards += [Shard(family, *limits) for limits in _ranges(positions, seconds, most, small_first, workers)]
     return sorted(shards, key=lambda shard: shard.start)
 
 
 def _ranges(
-    missing: NDArray[np.bool_], seconds_each: float, small_first: bool, workers: int
+    missing: NDArray[np.bool_], seconds_each: float, most: int, small_first: bool, workers: int
 ) -> Iterator[tuple[int, int]]:
-    largest = min(MAX_POSITIONS, max(1, int(LARGE_SECONDS / seconds_each)))
+    largest = max(1, min(most, int(LARGE_SECONDS / seconds_each)))
     smallest = min(largest, max(1, int(SMALL_SECONDS / seconds_each)))
     # No shard straddles the end of a profile, so that one profile's shards can serve another.
     ends = [*PROFILES.values(), *(np.flatnonzero(np.diff(missing)) + 1).tolist(), len(missing)]

@@ -19,9 +19,11 @@ Loss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> one value a sam
 T = TypeVar("T")
 
 PROBE_SAMPLES = 16
+CALL_VALUES = 300_000  # bounds the calls that the batch size does not: two clips, or two 224-pixel images
 CPU_BATCH_VALUES = 100_000  # a thread's share of a batch: 32 CIFAR-10 images, whose activations stay in cache
 FLAT_MEMORY_FACTOR = 6  # larger batches spread the cost of each call, where they keep no more activations
 GPU_BATCH_VALUES = 1_600_000  # halved until it fits the card
+GPU_LEAST_BATCH = 32  # for large samples
 ROUNDING = 1e-5  # a change in the logits below this share of the largest is not behaviour
 
 
@@ -76,9 +78,12 @@ class Subject:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
         self.model, self.device = model, device
         self._gives_probabilities = False
-        probe = torch.from_numpy(dataset.pixels(slice(PROBE_SAMPLES))).to(device)
-        values = GPU_BATCH_VALUES if device.type == "cuda" else CPU_BATCH_VALUES * torch.get_num_threads()
-        self.batch_size = batch_size or max(1, values // probe[0].numel())
+        values = dataset.images[0].size
+        probe = torch.from_numpy(dataset.pixels(slice(min(PROBE_SAMPLES, max(2, CALL_VALUES // values))))).to(device)
+        if device.type == "cuda":
+            self.batch_size = batch_size or max(GPU_LEAST_BATCH, GPU_BATCH_VALUES // values)
+        else:
+            self.batch_size = batch_size or max(1, CPU_BATCH_VALUES * torch.get_num_threads() // values)
         self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
         if frozen:
             with self.seeded(0):  # so that the caller's own generator is left as it was
@@ -133,19 +138,24 @@ class Subject:
         output: Tensor = self.model(pixels.clone())  # some models normalise their input in place
         return output.clamp_min(torch.finfo(output.dtype).tiny).log() if self._gives_probabilities else output
 
-    @torch.enable_grad()
     def _backward(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
-        pixels, labels = chunk.pixels.detach(), chunk.labels
-        if self.randomised:
-            pixels, labels = (torch.cat([each] * PGD_SETTINGS.gradient_passes) for each in (pixels, labels))
-        logits = self._forward(pixels.requires_grad_())
-        total = loss(logits, labels).sum()
+        if not self.randomised:
+            return self._differentiate(chunk, loss)
+        copies, step = Batch.join([chunk] * PGD_SETTINGS.gradient_passes), max(1, CALL_VALUES // chunk.pixels.numel())
+        passes = [self._differentiate(copies[start : start + step], loss) for start in range(0, len(copies), step)]
+        logits, gradient = (torch.cat(each).mean(0, True) for each in zip(*passes, strict=True))
+        return logits, gradient
+
+    @torch.enable_grad()
+    def _differentiate(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
+        pixels = chunk.pixels.detach().requires_grad_()
+        logits = self._forward(pixels)
+        total = loss(logits, chunk.labels).sum()
         # A model that cuts the tape has a gradient of zero, which the checks then notice.
         (gradient,) = torch.autograd.grad(
             total if total.requires_grad else 0 * pixels.sum(), pixels, materialize_grads=True
         )
-        logits = logits.detach()
-        return (logits.mean(0, True), gradient.mean(0, True)) if self.randomised else (logits, gradient)
+        return logits.detach(), gradient
 
     @contextmanager
     def seeded(self, key: int) -> Iterator[None]:

@@ -59,6 +59,16 @@ def cifar10(shared, session_home):
 
 
 @pytest.fixture(scope="session")
+def colours(tmp_path_factory, session_home):
+    """An own track of solid-colour videos at 16 pixels, in the session's home. Class i is bright in channel i."""
+    from lcabench.benchmark.data import datasets, preparation
+    from tests.media import colour_videos
+
+    folder = colour_videos(tmp_path_factory.mktemp("colours"))
+    return datasets.load(preparation.add_own("colours", folder, size=16).track)
+
+
+@pytest.fixture(scope="session")
 def digits(session_home):
     from lcabench.benchmark.data import datasets
     from lcabench.benchmark.data.tracks import DIGITS

@@ -116,19 +116,24 @@ class _Oracle:
 
 
 class _SharedSquare(SquareAttack):  # type: ignore[misc]
-    """Every sample gets the same draws, so that none depends on its batch mates."""
+    """Every sample gets the same draws, so that none depends on its batch mates.
+
+    A clip comes with its frames as channels. They share their signs, or pooling over time would cancel the change.
+    """
+
+    frames = 1
 
     def random_choice(self, shape: list[int]) -> Tensor:
-        per_sample = len(shape) > self.ndims
-        signs: Tensor = super().random_choice([1, *shape[1:]] if per_sample else shape)
-        return signs.expand(shape)
+        *samples, channels, height, width = shape
+        signs: Tensor = super().random_choice([*[1] * len(samples), channels // self.frames, height, width])
+        return signs.repeat_interleave(self.frames, dim=-3).expand(shape)
 
 
 def _square(subject: Subject, batch: Batch, cell: Cell) -> Tensor:
     def predict(pixels: Tensor) -> Tensor:
-        return subject.logits(batch[: len(pixels)].at(pixels)) if len(pixels) else clean_logits[:0]
+        return subject.logits(batch[: len(pixels)].at(pixels.view(-1, *shape))) if len(pixels) else clean_logits[:0]
 
-    clean_logits = subject.logits(batch[:1])
+    clean_logits, shape, images = subject.logits(batch[:1]), batch.pixels.shape[1:], batch.pixels.flatten(1, -3)
     attack = _SharedSquare(
         predict,
         norm=LIBRARY_NORMS[cell.condition],
@@ -136,7 +141,8 @@ def _square(subject: Subject, batch: Batch, cell: Cell) -> Tensor:
         eps=cell.value,
         resc_schedule=False,
     )
-    attack.init_hyperparam(batch.pixels)
+    attack.frames = shape[1:-2].numel()
+    attack.init_hyperparam(images)
     with subject.seeded(draw_key("square", cell.condition, str(cell.value))):
-        _, found = attack.attack_single_run(batch.pixels, batch.labels)
-    return NORMS[cell.condition].project(found, batch.pixels, cell.value)
+        _, found = attack.attack_single_run(images, batch.labels)
+    return NORMS[cell.condition].project(found.view(-1, *shape), batch.pixels, cell.value)

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lcabench.benchmark.data import cifar10, decoded, digits
 from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, replacing
-from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, FIXED, NAME, Split, Track, spelled
+from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, FIXED, NAME, Split, Track, not_installed, spelled
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.progress import progress_bar
 
@@ -103,7 +103,7 @@ def download(track: Track, progress: Callable[[int, int], None] | None = None) -
     if track == DIGITS:
         return _install(track, digits.read(), "scikit-learn's copy")
     if track != CIFAR10:
-        raise decoded.not_installed(track)
+        raise not_installed(track)
     from lcabench.benchmark.data.download import fetch
 
     data_folder().mkdir(parents=True, exist_ok=True)

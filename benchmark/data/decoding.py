@@ -91,7 +91,7 @@ def square_side(path: str) -> int | None:
 
 def _samples(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8]]:
     try:
-        yield from _clips(_regular(path), framing) if framing.video else [_fit(image(_regular(path)), framing)]
+        yield from _clips(_regular(path), framing) if framing.video else [fit(image(_regular(path)), framing)]
     except UnusableError:
         raise
     except Exception as error:  # decoders raise nearly anything on damaged files
@@ -106,7 +106,7 @@ def _regular(path: Path) -> Path:
 
 
 def _clips(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8]]:
-    fitted = (_fit(frame, framing) for frame in frames(path))
+    fitted = (fit(frame, framing) for frame in frames(path))
     if len(clip := list(islice(fitted, CLIP_FRAMES))) < CLIP_FRAMES:
         raise UnusableError(f"too short: it has {len(clip)} of a clip's {CLIP_FRAMES} frames")
     while len(clip) == CLIP_FRAMES:
@@ -114,7 +114,7 @@ def _clips(path: Path, framing: Framing) -> Iterator[NDArray[np.uint8]]:
         clip = list(islice(fitted, CLIP_FRAMES))
 
 
-def _fit(picture: Image.Image, framing: Framing) -> NDArray[np.uint8]:
+def fit(picture: Image.Image, framing: Framing) -> NDArray[np.uint8]:
     """torchvision's Resize and CenterCrop, with their rounding."""
     short = min(picture.size)
     if max(picture.size) > MAX_ASPECT * short:

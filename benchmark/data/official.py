@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from lcabench.benchmark.data.sources import VIDEO_SUFFIXES, Listing, Source, visible, walk
+from lcabench.benchmark.data.sources import VIDEO_SUFFIXES, Listing, Omission, Source, visible, walk
 from lcabench.benchmark.data.tracks import UCF101, Split, Track
 from lcabench.benchmark.errors import InputError
 
@@ -51,7 +51,8 @@ def read(track: Track, folder: Path, number: int) -> dict[Split, Listing]:
                 f"{size:,}. Use the official lists, or add the videos as a track of your own."
             )
         found = [Source(str(videos[video]), label, group) for label, group, video in wanted_videos if video in videos]
-        listings[split] = Listing(found, size)
+        missing = [Omission(video, "missing") for _, _, video in wanted_videos if video not in videos]
+        listings[split] = Listing(found, size, missing)
     if not listings["test"].sources:
         packed = next((path for path in files if path.suffix.lower() in (".rar", ".zip")), None)
         advice = f"Unpack {packed} and the like" if packed else "Give the folder that holds both videos and lists"

@@ -6,7 +6,7 @@ import math
 import shutil
 import sys
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -21,7 +21,7 @@ from lcabench.benchmark.data import decoded, folders, official, tracks
 from lcabench.benchmark.data.decoding import Framing, square_side, write_samples
 from lcabench.benchmark.data.files import data_folder, reading, replacing
 from lcabench.benchmark.data.sources import Listing, Omission, Source, text
-from lcabench.benchmark.data.tracks import BUILT_IN, CLIP_FRAMES, Edition, Split, Track
+from lcabench.benchmark.data.tracks import BUILT_IN, CLIP_FRAMES, Edition, Split, Track, cache_file
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.progress import progress_bar
 
@@ -31,7 +31,7 @@ MIN_SIZE, MAX_IMAGE_SIZE, MAX_VIDEO_SIZE = 8, 512, 224
 CROP_SHARE = 224 / 256
 MIN_STD = 0.001  # models divide by it
 FEW_FILES = 16  # starting processes would take longer than decoding these
-NAMED_OMISSIONS = 20
+NAMED_OMISSIONS = 10  # for each reason
 
 
 @dataclass(frozen=True)
@@ -83,16 +83,16 @@ def add_own(
 
 
 def decode_training_set(track: Track) -> None:
-    stem = decoded.stem(track, "train")
+    order_file = cache_file(track, "train", "json")
     with _workshop(track.name) as scratch:
-        if stem.with_suffix(".index").is_file():  # another process has just made it
+        if cache_file(track, "train", "index").is_file():  # another process has just made it
             return
-        if not stem.with_suffix(".json").is_file():
+        if not order_file.is_file():
             raise MissingDataError(
                 f"The {track.name} track has no training set. Add it again, from a folder that has one"
                 + ("." if track.name in BUILT_IN else " in train/, beside test/ or val/.")
             )
-        order = json.loads(stem.with_suffix(".json").read_bytes())
+        order = json.loads(order_file.read_bytes())
         sources = [Source(*each) for each in order["sources"]]
         if gone := [source.path for source in sources if not Path(source.path).exists()]:
             raise MissingDataError(
@@ -100,7 +100,8 @@ def decode_training_set(track: Track) -> None:
                 f"Run `lcabench data add {track.name} PATH` on the place where they are now."
             )
         made = _decode(track, "train", sources, Framing(**order["framing"]), scratch, order["most_clips"])
-        _keep(made, stem)
+        _keep(made, track, "train")
+        _report(track, "train")
 
 
 def _folder(path: Path) -> Path:
@@ -144,7 +145,9 @@ def _install(
         raise InputError(f"--train-clips must be at least 1, not {train_clips}.")
     test, train = listings["test"], listings.get("train")
     # The files' bytes identify a test set. Its pixels cannot: decoders differ by a grey level from build to build.
-    origin = _sha256([REVISION, track.classes, asdict(framing), split, test.expected, _fingerprints(test.sources)])
+    origin = _sha256(
+        [REVISION, track.name, track.classes, asdict(framing), split, test.expected, _fingerprints(test.sources)]
+    )
     with _workshop(track.name) as scratch:
         earlier = tracks.find_track(track.name)
         if earlier and _is_made_from(earlier, origin):
@@ -157,8 +160,8 @@ def _install(
         else:
             made = _decode(track, "test", test.sources, framing, scratch)
             track = _described(track, made, origin, test.expected, split)
-            _keep(made, decoded.stem(track, "test"))
-        _report(test.ignored, "Ignored")
+            _keep(replace(made, omissions=made.omissions + test.omissions), track, "test")
+        _report(track, "test")
         _order_training_set(track, train, framing, train_clips)
         tracks.save(track)
         _delete_other_editions(track)
@@ -217,18 +220,18 @@ def _described(track: Track, made: _Decoded, origin: str, expected: int, split: 
 
 def _order_training_set(track: Track, listing: Listing | None, framing: Framing, most_clips: int | None) -> None:
     """Note what to decode when training first asks for it. What is decoded already stays, if it is the same."""
-    stem, order = decoded.stem(track, "train"), None
+    order_file, order = cache_file(track, "train", "json"), None
     if listing and listing.sources:
         sizes = [path.stat().st_size if (path := Path(each.path)).is_file() else 0 for each in listing.sources]
         order = json.dumps(
             {"framing": asdict(framing), "most_clips": most_clips, "sources": listing.sources, "sizes": sizes}
         )
-    if stem.with_suffix(".json").is_file() and stem.with_suffix(".json").read_text() == order:
+    if order_file.is_file() and order_file.read_text() == order:
         return
-    for suffix in (".index", ".pixels", ".json"):
-        stem.with_suffix(suffix).unlink(missing_ok=True)
+    for suffix in ("index", "pixels", "omitted", "json"):
+        cache_file(track, "train", suffix).unlink(missing_ok=True)
     if order:
-        with replacing(stem.with_suffix(".json")) as draft:
+        with replacing(order_file) as draft:
             draft.write_text(order)
 
 
@@ -254,35 +257,39 @@ def _decode(
                 rows.append((source.label, kept, units.setdefault((source.label, source.group or place), len(units))))
                 moments += written.moments
             report(place + 1, len(sources))
-    _report(omissions, "Left out")
     if not rows:
-        raise InputError(f"None of the {len(sources):,} {split} files can be used. Check that the copy is whole.")
+        path, reason = omissions[0]
+        raise InputError(
+            f"None of the {len(sources):,} {split} files can be used. The first, {text(path)}, is {reason}."
+        )
     return _Decoded(scratch / "pixels", np.array(rows, decoded.INDEX), moments, omissions)
 
 
-def _keep(made: _Decoded, stem: Path) -> None:
-    with replacing(stem.with_suffix(".pixels")) as draft:
+def _keep(made: _Decoded, track: Track, split: Split) -> None:
+    with replacing(cache_file(track, split, "pixels")) as draft:
         made.pixels.rename(draft)
-    stem.with_suffix(".omitted").write_text("".join(f"{text(path)}\t{reason}\n" for path, reason in made.omissions))
-    with replacing(stem.with_suffix(".index")) as draft, draft.open("wb") as file:
+    lines = (f"{text(path)}\t{text(reason)}\n" for path, reason in made.omissions)
+    cache_file(track, split, "omitted").write_bytes("".join(lines).encode())
+    with replacing(cache_file(track, split, "index")) as draft, draft.open("wb") as file:
         np.save(file, made.index)
 
 
-def _report(omissions: Sequence[Omission], verb: str) -> None:
-    if not omissions:
-        return
-    counts = Counter(each.reason.partition(":")[0] for each in omissions)
-    lines = [f"{verb}: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}."]
-    lines += [f"  {text(path)}: {reason}" for path, reason in omissions[:NAMED_OMISSIONS]]
-    if len(omissions) > NAMED_OMISSIONS:
-        lines.append(f"  and {len(omissions) - NAMED_OMISSIONS:,} more")
-    print(*lines, sep="\n", file=sys.stderr)
+def _report(track: Track, split: Split) -> None:
+    by_reason = defaultdict(list)
+    for line in (omitted := cache_file(track, split, "omitted")).read_bytes().splitlines():
+        path, _, reason = line.decode().partition("\t")
+        kind, _, detail = reason.partition(": ")
+        by_reason[kind].append(f"{path} ({detail})" if detail else path)
+    for kind, names in by_reason.items():
+        more = [f"and {len(names) - NAMED_OMISSIONS:,} more, named in {omitted}"] * (len(names) > NAMED_OMISSIONS)
+        heading = f"Left out of the {split} set, {kind}: {len(names):,}"
+        print(heading, *names[:NAMED_OMISSIONS], *more, sep="\n  ", file=sys.stderr)
 
 
 def _delete_other_editions(track: Track) -> None:
-    current = {decoded.stem(track, "test"), decoded.stem(track, "train")}
+    edition = cache_file(track, "test", "index").stem.removeprefix("test")
     for path in (data_folder() / track.name).glob("t*-*.*"):
-        if path.with_suffix("") not in current:
+        if not path.stem.endswith(edition):
             path.unlink()
 
 

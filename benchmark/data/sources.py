@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,13 +23,13 @@ class Omission(NamedTuple):
     reason: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Listing:
     """One split's files, in an order that is the same on every machine."""
 
     sources: list[Source]
     expected: int  # in a complete copy
-    ignored: list[Omission] = field(default_factory=list)
+    omissions: list[Omission]
 
 
 def visible(folder: Path) -> list[os.DirEntry[str]]:

@@ -6,6 +6,7 @@ folder describes what came of that. It is looked up on every use, so a running s
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -93,9 +94,13 @@ TRACKS = FIXED
 
 
 def all_tracks() -> dict[str, Track]:
-    """The built-in tracks, installed or not, and then the user's own."""
-    own = sorted(path.parent.name for path in data_folder().glob("*/track.json"))
-    return {name: track for name in (*BUILT_IN, *own) if (track := find_track(name))}
+    """The built-in tracks, installed or not, and then the user's own. A damaged one does not stop the others."""
+    tracks = dict(BUILT_IN)
+    for path in sorted(data_folder().glob("*/track.json")):
+        with suppress(MissingDataError):
+            if track := find_track(path.parent.name):
+                tracks[track.name] = track
+    return tracks
 
 
 def get_track(name: str) -> Track:
@@ -125,6 +130,26 @@ def description_path(name: str) -> Path:
     return data_folder() / name / "track.json"
 
 
+def cache_file(track: Track, split: Split, suffix: str) -> Path:
+    """Its name holds a digest, so that a reader never pairs one edition's description with another's pixels."""
+    if not track.edition:
+        raise not_installed(track)
+    return data_folder() / track.name / f"{split}-{track.edition.digest[:16]}.{suffix}"
+
+
+def not_installed(track: Track) -> MissingDataError:
+    what = "the official videos and split lists" if track.name in BUILT_IN else "its files"
+    return MissingDataError(
+        f"{track.title} is not installed. Run `lcabench data add {track.name} PATH` on a folder with {what}."
+    )
+
+
+def damaged(folder: Path) -> MissingDataError:
+    return MissingDataError(
+        f"{folder} is damaged or cannot be read. Run `lcabench data remove {folder.name}`, and add the track again."
+    )
+
+
 def save(track: Track) -> None:
     with replacing(description_path(track.name)) as draft:
         draft.write_text(json.dumps(asdict(track), indent=1))
@@ -135,6 +160,8 @@ def _read(path: Path, version: object) -> Track:
     try:
         fields = json.loads(path.read_bytes())
         fields |= {name: tuple(fields[name]) for name in ("shape", "classes", "mean", "std")}
-        return Track(**fields | {"name": path.parent.name, "edition": Edition(**fields["edition"])})
-    except (ValueError, TypeError, KeyError) as error:
-        raise MissingDataError(f"{path} is damaged. Delete its folder and add the track again.") from error
+        track = Track(**fields | {"name": path.parent.name, "edition": Edition(**fields["edition"])})
+        cache_file(track, "test", "index").stat()
+    except (ValueError, TypeError, KeyError, OSError) as error:
+        raise damaged(path.parent) from error
+    return track

@@ -47,3 +47,19 @@ def test_paired_intervals_cover_the_truth(gain, loss, samples):
         found = paired(changes[images], images)
         covered.append(found.low <= gain - loss <= found.high)
     assert np.mean(covered) >= 0.93
+
+
+@pytest.mark.parametrize("recordings", [3, 10, 40, 300])
+@pytest.mark.parametrize("truth", [0.5, 0.98])
+def test_intervals_over_recordings_cover_the_truth(truth, recordings):
+    """Recordings differ in length, and a model tends to get all of one's clips right or all wrong."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        units = np.repeat(np.arange(recordings), np.ceil(random.lognormal(3, 0.7, recordings)).astype(int))
+        drawn = np.stack([random.permutation(len(units))[:1500] for _ in SEEDS])
+        right = random.random(len(units)) < random.beta(truth / 2, (1 - truth) / 2, recordings)[units]
+        changes = random.choice([1.0, -1.0, 0.0], recordings, p=[0.1, 0.02, 0.88])[units]
+        score = estimate(right[drawn].astype(float), units[drawn], SEEDS, grouped=True)
+        gain = paired(changes[drawn], units[drawn], grouped=True)
+        covered.append((score.low <= truth <= score.high, gain.low <= 0.08 <= gain.high))
+    assert np.mean(covered, axis=0).min() >= 0.93
