@@ -16,8 +16,10 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.portrait import portray
 from lcabench.benchmark.progress import progress_bar
 from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, SEEDS, get_profile
+from lcabench.benchmark.records import record_of
 from lcabench.benchmark.results import OwnModel, Result, Status, software, warnings_of
 from lcabench.benchmark.runner import run_shard
 from lcabench.benchmark.shards import Measured, split
@@ -38,11 +40,13 @@ def evaluate(
     device: str | None = None,
     batch_size: int | None = None,
     progress: bool = True,
+    record: bool = False,
 ) -> Result:
     """Run the protocol on a module that maps [0, 1] pixels to logits. The module is left as it was.
 
     `samples` replaces the profile's count, `only` names families, and `audit` adds that one.
     Without `device`, a model that is on a GPU runs there, and any other runs on the first GPU if there is one.
+    With `record`, the result is an export, which a service can import.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"evaluate takes an nn.Module, not {type(model).__name__}. load_model reads one from a file.")
@@ -54,9 +58,10 @@ def evaluate(
 
     with _borrowed(model, device) as place:
         subject = Subject(model, dataset, place, batch_size)
-        measured = _measure(subject, dataset, plan.with_audit(None), [], f"Evaluating {name}", progress)
+        measured = measure(subject, dataset, plan.with_audit(None), [], f"Evaluating {name}", progress)
         plan = next_plan(Measurements.of(plan.with_audit(None), measured), audit or bool(plan.audit))
-        measured = _measure(subject, dataset, plan, measured, f"Auditing {name}", progress)
+        measured = measure(subject, dataset, plan, measured, f"Auditing {name}", progress)
+        portrait = portray(model, dataset) if record and isinstance(model, Network) else None
 
     measurements = Measurements.of(plan, measured)
     found = findings(measurements)
@@ -75,16 +80,23 @@ def evaluate(
         warnings=warnings_of(card, plan, subject.randomised, found),
         devices=[subject.device_name],
         software=software(),
+        record=record_of(measurements, subject.randomised, subject.seconds_per_pass, portrait) if record else None,
     )
 
 
-def _measure(
-    subject: Subject, dataset: Dataset, plan: Plan, earlier: list[Measured], title: str, progress: bool
+def measure(
+    subject: Subject,
+    dataset: Dataset,
+    plan: Plan,
+    earlier: list[Measured],
+    title: str,
+    progress: bool,
+    attacked: Measurements | None = None,
 ) -> list[Measured]:
-    """The earlier shards, and all that they leave of the plan."""
+    """The earlier shards, and all that they leave of the plan. An audit builds on `attacked`, or else on them."""
     shards = split(plan, subject.seconds_per_pass, [each.shard for each in earlier])
     work = [len(shard) * plan.family(shard.family).passes for shard in shards]
-    measured, so_far = list(earlier), Measurements.of(plan, earlier)
+    measured, so_far = list(earlier), attacked or Measurements.of(plan, earlier)
     with progress_bar(title, show=progress and bool(shards)) as report:
         for shard, done in zip(shards, accumulate(work), strict=True):
             still_open = so_far.open_to_audit(shard) if shard.family == AUDIT.name else None

@@ -46,13 +46,16 @@ class Measurements:
         return cls(plan, labels, symptoms, outcomes)
 
     @classmethod
-    def unpack(cls, result: Result) -> Self:
-        """The outcomes in a result document, which holds no labels, symptoms or efforts."""
+    def unpack(cls, result: Result, part: Plan | None = None) -> Self:
+        """The outcomes in a result document, without labels, symptoms or efforts. `part` has fewer families."""
         assert result.plan is not None
-        measurements = cls.of(result.plan, ())
+        measurements = cls.of(part or result.plan, ())
         for family, table in measurements.outcomes.items():
             if family in result.outcomes:
-                packed = np.frombuffer(base64.b64decode(result.outcomes[family]), np.uint8)
+                try:
+                    packed = np.frombuffer(base64.b64decode(result.outcomes[family]), np.uint8)
+                except ValueError:
+                    packed = np.empty(0, np.uint8)
                 if len(packed) != (table.size + 7) // 8:
                     raise InputError(f"The {family} outcomes in the result {result.name!r} do not fit its plan.")
                 table[:] = np.where(np.unpackbits(packed, count=table.size), STANDING, 0).reshape(table.shape)

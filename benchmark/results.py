@@ -3,9 +3,10 @@
 import platform
 from enum import StrEnum
 from importlib.metadata import version
+from math import isfinite
 from typing import Annotated
 
-from pydantic import BaseModel, Field, PositiveFloat
+from pydantic import BaseModel, Field, PositiveFloat, field_validator
 
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.plan import Plan
@@ -82,6 +83,26 @@ class Inspection(BaseModel):
     portrait: Portrait | None
 
 
+class Record(BaseModel):
+    """What makes a result an export. Each table is little-endian int16, compressed with zlib, in base64."""
+
+    labels: Base64Text = Field(description="By (seed, position).")
+    symptoms: Base64Text = Field(description="By (seed, position): the flags behind the findings.")
+    efforts: dict[str, Base64Text] = Field(
+        description="By family, (seed, position, cell): -1 if the sample stood, else the step or query that won."
+    )
+    randomised: bool
+    seconds_per_pass: float = Field(ge=1e-9, le=1e5)
+    portrait: Portrait | None = Field(description="Without the pictures of test images.")
+    weights_file_sha256: str | None = Field(description="Of the safetensors file that goes with the export.")
+
+    @field_validator("portrait")
+    @classmethod
+    def _finite_or_none(cls, portrait: Portrait | None) -> Portrait | None:
+        """JSON has no place for what a diverging layer measures."""
+        return portrait if portrait and isfinite(portrait.sparsity + portrait.reconstruction_error) else None
+
+
 class Result(BaseModel):
     id: str
     name: str
@@ -99,6 +120,7 @@ class Result(BaseModel):
     warnings: list[str]
     devices: list[str]
     software: dict[str, str] = Field(description="The versions that ran the model.")
+    record: Record | None = Field(None, description="Only in an export.", exclude_if=lambda record: record is None)
 
 
 def software() -> dict[str, str]:

@@ -10,7 +10,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 
-from lcabench.server.api import accounts, boards, downloads, operations, problems, submissions
+from lcabench.server.api import accounts, boards, downloads, imports, operations, problems, submissions
 from lcabench.server.api.body_limit import BodyLimit
 from lcabench.server.api.request_log import RequestLog
 from lcabench.server.metrics import Metrics
@@ -38,7 +38,7 @@ def create_app(service: Service) -> FastAPI:
         responses=problems.RESPONSES,
     )
     app.state.service, app.state.metrics = service, Metrics(service)
-    for routes in (submissions, downloads, boards, accounts):
+    for routes in (submissions, imports, downloads, boards, accounts):
         app.include_router(routes.router, prefix="/api/v1")
     app.include_router(operations.router)
     assembly.add_to(app)

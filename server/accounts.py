@@ -1,14 +1,17 @@
 """Users and their roles."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import func, select
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.errors import InputError
 from lcabench.server import evaluations, quotas
+from lcabench.server.service import Service
 from lcabench.server.tables import Evaluation, User
 
 FIRST_USER = "admin"
@@ -55,6 +58,16 @@ def add_user(session: Session, name: str, *, admin: bool = False, if_taken: str 
     session.add(user)
     session.flush()
     return user
+
+
+def create_once(service: Service, name: str) -> bool:
+    """Whether this call made the account. Of servers that start together, one does."""
+    with suppress(IntegrityError), service.sessions() as session:
+        if not find_user(session, name):
+            session.add(User(name=name))
+            session.commit()
+            return True
+    return False
 
 
 def change(session: Session, user: User, standing: Standing) -> None:

@@ -19,9 +19,11 @@ from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit
 from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.protocol import PGD
 from lcabench.benchmark.results import Inspection, Status, Summary
-from lcabench.benchmark.shards import Measured, split
+from lcabench.benchmark.shards import Measured, Shard, split
 from lcabench.server import fleet
+from lcabench.server.details import one_line
 from lcabench.server.errors import ConflictError, NotFoundError
 from lcabench.server.storage import Stored
 from lcabench.server.tables import INSPECTION, RANKED_SCORES, Evaluation, ExhibitRow, Job, JobState, ResultRow, now
@@ -53,16 +55,33 @@ def queue_inspection(session: Session, evaluation: Evaluation) -> None:
     session.add(Job(evaluation_id=evaluation.id, family=INSPECTION, family_hash=dataset))
 
 
-def record_inspection(session: Session, evaluation: Evaluation, found: Inspection, converted: Stored) -> None:
+def record_inspection(session: Session, evaluation: Evaluation, found: Inspection, converted: Stored | None) -> None:
+    """Only an imported entry can lack its weights."""
     function = found.card.weights_sha256 + found.card.description.model_dump_json()
-    evaluation.inspection, evaluation.architecture = found, found.card.architecture
-    evaluation.converted_sha256, evaluation.stored_bytes = converted
+    evaluation.inspection, evaluation.architecture = found, one_line(found.card.architecture)
+    evaluation.converted_sha256, evaluation.stored_bytes = converted or (None, 0)
     evaluation.model_hash = hashlib.sha256(function.encode()).hexdigest()
     evaluation.activity = None
     if evaluation.preview:
         _end(session, evaluation, Status.DONE)
     else:
         schedule(session, evaluation)
+
+
+def adopt(session: Session, evaluation: Evaluation, measured: Measurements, device: str) -> None:
+    """Take in outcomes from elsewhere, as one finished shard for each family."""
+    for family, outcomes in measured.outcomes.items():
+        shard = Shard(family, 0, measured.plan.samples)
+        symptoms = measured.symptoms * (family == PGD.name)  # they go when that family runs again
+        job = Job(evaluation_id=evaluation.id, family_hash=measured.plan.hashes[family], **asdict(shard))
+        job.state, job.device = JobState.DONE, device
+        job.outcomes = Measured(shard, measured.labels, symptoms, outcomes).pack()
+        session.add(job)
+
+
+def require_weights(evaluation: Evaluation) -> None:
+    if evaluation.origin and not evaluation.converted_sha256:
+        raise ConflictError("The entry was imported without its weights, so it cannot be run. Import it with them.")
 
 
 def schedule(session: Session, evaluation: Evaluation) -> None:
@@ -76,6 +95,7 @@ def request_audit(session: Session, evaluation: Evaluation) -> None:
     """Add the audit at RobustBench's radii. The entry keeps its rank, while it runs and after."""
     if evaluation.preview or evaluation.status in (Status.FAILED, Status.CANCELLED):
         raise ConflictError("Only a running or finished evaluation can be audited.")
+    require_weights(evaluation)
     evaluation.audit_requested = True
     if evaluation.status == Status.DONE:
         _advance(session, evaluation)
@@ -163,10 +183,15 @@ def _queue(session: Session, evaluation: Evaluation, plan: Plan) -> None:
 def _reuse(session: Session, evaluation: Evaluation, wanted: ColumnElement[bool]) -> None:
     """Copy one family's shards from the owner's furthest run of this model.
 
-    Other owners' runs are left alone: finishing at once would reveal what they had uploaded.
+    Other owners' runs are left alone: finishing at once would reveal what they had uploaded. So are imported
+    ones, whose outcomes would pass for measured here.
     """
     same_model = and_(Evaluation.owner_id == evaluation.owner_id, Evaluation.model_hash == evaluation.model_hash)
-    runs = select(Job.evaluation_id, Job.family_hash).join(Evaluation).where(same_model, wanted)
+    runs = (
+        select(Job.evaluation_id, Job.family_hash)
+        .join(Evaluation)
+        .where(same_model, Evaluation.origin.is_(None), wanted)
+    )
     furthest = runs.group_by(Job.evaluation_id, Job.family_hash).order_by(func.sum(Job.stop - Job.start).desc())
     if source := session.execute(furthest.limit(1)).first():
         copied = ("family", "family_hash", "start", "stop", "state", "outcomes", "seconds", "device")

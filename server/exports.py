@@ -16,7 +16,7 @@ from lcabench.benchmark.protocol import score_title
 from lcabench.benchmark.results import Row
 from lcabench.benchmark.shards import STANDING
 from lcabench.benchmark.statistics import Estimate
-from lcabench.server.leaderboard import Leaderboard
+from lcabench.server.leaderboard import Entry, Leaderboard
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 LATEX_WORDS = {
@@ -38,12 +38,14 @@ def board_csv(board: Leaderboard) -> str:
         *(f"{name}{part}" for name in names for part in ("", "_low", "_high")),
         "audit_cause",
         "cifar10c_source",
+        "origin",
     ]
     rows = []
     for entry in board.entries:
         scores = [entry.score(name) for name in names]
         figures = [getattr(score, part, None) for score in scores for part in ("accuracy", "low", "high")]
-        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, entry.audit, board.plan.cifar10c])
+        remarks = [entry.audit, board.plan.cifar10c, entry.origin and entry.origin.label]
+        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, *remarks])
     return _csv(header, rows)
 
 
@@ -51,7 +53,7 @@ def board_latex(board: Leaderboard) -> str:
     names = board.score_names
     titles = [score_title(name, board.plan.cifar10c) for name in names]
     rows = [
-        [str(entry.rank), _latex(entry.name), *(_latex_score(entry.score(name)) for name in names)]
+        [str(entry.rank), _latex(_marked(entry)), *(_latex_score(entry.score(name)) for name in names)]
         for entry in board.entries
     ]
     return "\n".join(
@@ -125,6 +127,10 @@ def badge(label: str, value: str, ranked: bool) -> str:
         '<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">'
         f'<text x="{left / 2}" y="14">{label}</text><text x="{left + right / 2}" y="14">{value}</text></g></svg>'
     )
+
+
+def _marked(entry: Entry) -> str:
+    return f"{entry.name} ({entry.origin.label})" if entry.origin else entry.name
 
 
 def _csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

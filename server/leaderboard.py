@@ -18,6 +18,7 @@ from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, PROFILES
 from lcabench.benchmark.statistics import Estimate, paired
 from lcabench.server.details import Name
 from lcabench.server.fields import Page, ProfileName, TrackName
+from lcabench.server.origins import Origin
 from lcabench.server.tables import RANKED_SCORES, Evaluation, User
 
 Column = Literal["overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "audit", "name", "ranked_at"]
@@ -55,6 +56,7 @@ class Entry(BaseModel):
     overall: Estimate
     families: dict[str, Estimate]
     ranked_at: datetime
+    origin: Origin | None = Field(None, description="Null unless the entry was imported, rather than measured here.")
 
     def score(self, name: str) -> Estimate | None:
         return self.overall if name == OVERALL else self.families.get(name)
@@ -149,7 +151,7 @@ def _ties(plan: Plan, listed: list[Evaluation], ranks: dict[str, int]) -> dict[s
 
 def _entry(row: Evaluation, rank: int, tied_with: int | None) -> Entry:
     assert row.summary is not None
-    as_stored = ("id", "name", "architecture", "extra_data", "paper_url", "code_url", "style", "ranked_at")
+    as_stored = ("id", "name", "architecture", "extra_data", "paper_url", "code_url", "style", "ranked_at", "origin")
     return Entry(
         rank=rank,
         tied_with=tied_with,

@@ -11,9 +11,12 @@ from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES
-from lcabench.benchmark.results import Result, Scores, warnings_of
+from lcabench.benchmark.records import record_of
+from lcabench.benchmark.results import Result, Scores, Status, warnings_of
 from lcabench.server import evaluations, fleet, leases
 from lcabench.server.details import Details
+from lcabench.server.errors import ConflictError
+from lcabench.server.origins import Origin
 from lcabench.server.tables import Evaluation, Job, JobState, User
 
 
@@ -37,6 +40,7 @@ class Submission(Result):
     owner: str
     details: Details
     file: UploadedFile
+    origin: Origin | None = Field(description="Null unless the entry was imported, rather than measured here.")
     progress: Progress | None = Field(description="Null once the evaluation has ended.")
     error: str | None
     refused: bool = Field(description="True if the error lies in the submission, so that resending it cannot help.")
@@ -46,6 +50,20 @@ class Submission(Result):
 
 def report(session: Session, evaluation: Evaluation) -> Submission:
     return report_with(session, evaluation, evaluations.measurements(session, evaluation) if evaluation.plan else None)
+
+
+def export(session: Session, evaluation: Evaluation, weights_shown: bool) -> Submission:
+    """The report with its record. An LCA dictionary is part of the weights."""
+    if evaluation.status != Status.DONE or evaluation.plan is None or (found := evaluation.inspection) is None:
+        raise ConflictError("Only an evaluation that has finished can be exported.")
+    measurements, portrait = evaluations.measurements(session, evaluation), found.portrait
+    if portrait and not weights_shown:
+        portrait = portrait.model_copy(update={"dictionary": ""})
+    document = report_with(session, evaluation, measurements)
+    document.record = record_of(
+        measurements, found.randomised, found.seconds_per_pass, portrait, evaluation.converted_sha256
+    )
+    return document
 
 
 def report_with(session: Session, evaluation: Evaluation, measurements: Measurements | None) -> Submission:
@@ -71,6 +89,7 @@ def report_with(session: Session, evaluation: Evaluation, measurements: Measurem
         owner=evaluation.owner.name,
         details=Details.model_validate(evaluation),
         file=UploadedFile(name=evaluation.file_name, sha256=evaluation.file_sha256, bytes=evaluation.file_bytes),
+        origin=evaluation.origin,
         progress=progress_of(session, evaluation) if evaluation.status.active else None,
         error=evaluation.error,
         refused=evaluation.refused,

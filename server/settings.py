@@ -26,6 +26,9 @@ class Settings(BaseSettings):
     trusted_proxies: str = "127.0.0.1,::1"  # whose X-Forwarded-For and X-Forwarded-Proto are believed
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)] = "INFO"
 
+    references: bool = True  # whether the server imports the shipped CIFAR-10 references
+    examples: bool = True  # whether its first start queues the digits models
+
     max_upload: ByteSize = ByteSize(MAX_FILE_BYTES)
     max_memory: ByteSize = ByteSize(8 * 2**30)  # resident, for a process that reads or runs a model
     max_seconds: PositiveFloat = 1800  # for one conversion, inspection or shard

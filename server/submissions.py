@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PureWindowsPath
 from typing import IO, NamedTuple
 
@@ -21,7 +23,7 @@ from lcabench.server.service import Service
 from lcabench.server.storage import Stored, companion_name, upload_name
 from lcabench.server.tables import Evaluation, User, new_id
 
-EXAMPLES_OWNER = "lcabench"
+SHIPPED_OWNER = "lcabench"
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,16 @@ def submit(
     service: Service, owner: User, upload: Upload, profile: str, details: Details, preview: bool = False
 ) -> Accepted:
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
-    file_name = one_line(PureWindowsPath(upload.file_name).name)[:MAX_NAME_LENGTH] or "checkpoint"
-    evaluation = _draft(owner, profile, details, file_name, preview)
+    evaluation = draft(owner, profile, details, plain_file_name(upload.file_name), preview)
     evaluation.track, evaluation.settings = upload.track, upload.settings
     with ExitStack() as unless_new:
         unless_new.callback(service.storage.discard_upload, evaluation.id)
         evaluation.file_sha256, evaluation.file_bytes = service.storage.write(upload_name(evaluation.id), upload.file)
         companion = service.storage.write(companion_name(evaluation.id), upload.companion) if upload.companion else None
         evaluation.stored_bytes = evaluation.file_bytes + (companion.size if companion else 0)
-        accepted = _accept(service, evaluation, content=[evaluation.file_sha256, companion])
+        accepted = accept(
+            service, evaluation, [evaluation.file_sha256, companion], evaluations.queue_inspection, uploaded=True
+        )
         if accepted.new:
             unless_new.pop_all()
     return accepted
@@ -58,9 +61,10 @@ def submit(
 
 def resubmit(service: Service, owner: User, source: Evaluation, profile: str, details: Details) -> Accepted:
     """Evaluate a model that has been read already: a previewed one, or an entry under another profile."""
-    if source.inspection is None:
+    evaluations.require_weights(source)
+    if source.inspection is None or source.converted_sha256 is None:
         raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
-    evaluation = _draft(owner, profile, details, source.file_name, preview=False)
+    evaluation = draft(owner, profile, details, source.file_name, preview=False)
     for name in (
         "track",
         "settings",
@@ -70,15 +74,17 @@ def resubmit(service: Service, owner: User, source: Evaluation, profile: str, de
         *(() if source.preview else ("style",)),
     ):
         setattr(evaluation, name, getattr(source, name))
-    return _accept(service, evaluation, content=[source.model_hash], source=source)
+    converted = Stored(source.converted_sha256, source.stored_bytes)
+    start = partial(evaluations.record_inspection, found=source.inspection, converted=converted)
+    return accept(service, evaluation, [source.model_hash], start, uploaded=False)
 
 
 def submit_examples(service: Service) -> None:
     """Queue the shipped models, on the first start only."""
-    with service.sessions.begin() as session:
-        if accounts.find_user(session, EXAMPLES_OWNER):
-            return
-        owner = accounts.add_user(session, EXAMPLES_OWNER)
+    if not accounts.create_once(service, SHIPPED_OWNER):
+        return
+    with service.sessions() as session:
+        owner = accounts.get_user(session, SHIPPED_OWNER)
     for example in EXAMPLES.values():
         with example.path.open("rb") as file, suppress(TooManyError, ForbiddenError):  # the limits may be that low
             upload = Upload(file, example.path.name, example.track, settings={})
@@ -94,33 +100,45 @@ def amend(evaluation: Evaluation, details: Details) -> None:
     evaluation.request_hash = None  # it is no longer what that request asked for
 
 
-def _draft(owner: User, profile: str, details: Details, file_name: str, preview: bool) -> Evaluation:
+def plain_file_name(sent: str) -> str:
+    return one_line(PureWindowsPath(sent).name)[:MAX_NAME_LENGTH] or "checkpoint"
+
+
+def draft(owner: User, profile: str, details: Details, file_name: str, preview: bool) -> Evaluation:
     fields = details.model_dump(include=set(Details.model_fields))
     fields |= {"name": details.name or file_name, "public": details.public and not preview}
     return Evaluation(id=new_id(), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields)
 
 
-def _accept(
-    service: Service, evaluation: Evaluation, content: list[object], source: Evaluation | None = None
+def accept(
+    service: Service,
+    evaluation: Evaluation,
+    content: list[object],
+    start: Callable[[Session, Evaluation], None],
+    *,
+    uploaded: bool,
 ) -> Accepted:
+    """Insert a draft and `start` it, in one transaction, unless the same `content` was sent so before."""
     asked = ("owner_id", "track", "profile", "settings", "preview", *Details.model_fields)
     request = json.dumps([content, *(getattr(evaluation, name) for name in asked)], sort_keys=True)
     evaluation.request_hash = request_hash = hashlib.sha256(request.encode()).hexdigest()
     try:
         with service.sessions.begin() as session:
-            _insert(session, evaluation, source)
-            quotas.enforce(session, service.settings, evaluation.owner_id, uploaded=source is None)
+            _insert(session, evaluation)
+            start(session, evaluation)
+            quotas.enforce(session, service.settings, evaluation.owner_id, uploaded=uploaded)
     except IntegrityError:
         with service.sessions() as session:
             earlier = session.scalar(select(Evaluation).where(Evaluation.request_hash == request_hash))
         if earlier is None:
             raise
         return Accepted(earlier, new=False)
-    service.broker.wake()  # after the commit, so that the worker finds the row
+    if evaluation.status.active:
+        service.broker.wake()  # after the commit, so that the worker finds the row
     return Accepted(evaluation, new=True)
 
 
-def _insert(session: Session, evaluation: Evaluation, source: Evaluation | None) -> None:
+def _insert(session: Session, evaluation: Evaluation) -> None:
     if evaluation.style is None:
         next_style = func.coalesce(func.max(Evaluation.style) + 1, 0)
         evaluation.style = -1 if evaluation.preview else session.execute(select(next_style)).scalar_one()
@@ -131,8 +149,3 @@ def _insert(session: Session, evaluation: Evaluation, source: Evaluation | None)
     superseded = (Evaluation.status == Status.DONE, Evaluation.file_sha256 != evaluation.file_sha256)
     if not evaluation.preview:
         session.execute(namesakes.where(*superseded, Evaluation.request_hash.is_not(None)).values(request_hash=None))
-    if source and source.inspection and source.converted_sha256:
-        converted = Stored(source.converted_sha256, source.stored_bytes)
-        evaluations.record_inspection(session, evaluation, source.inspection, converted)
-    else:
-        evaluations.queue_inspection(session, evaluation)

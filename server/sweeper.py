@@ -68,7 +68,8 @@ def rerun_outdated(service: Service) -> None:
         alive = (Status.RUNNING, Status.DONE)
         outdated = select(Evaluation.id).where(Evaluation.track == track.name, Evaluation.protocol_hash != current)
         with service.sessions() as session:
-            ids = session.scalars(outdated.where(Evaluation.status.in_(alive))).all()
+            runnable = Evaluation.converted_sha256.is_not(None)  # an import may have come without its weights
+            ids = session.scalars(outdated.where(Evaluation.status.in_(alive), runnable)).all()
         for evaluation_id in ids:
             with service.sessions.begin() as session:
                 if (evaluation := evaluations.lock(session, evaluation_id)).status in alive:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.results import Inspection, Status, Summary
 from lcabench.benchmark.shards import Shard
+from lcabench.server.origins import Origin
 
 INSPECTION = "inspection"  # in place of a family, for the job that reads the upload
 RANKED_SCORES = ("overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "audit")  # each has a column
@@ -148,6 +149,7 @@ class Evaluation(Base):
     file_bytes: Mapped[int] = mapped_column(BigInteger)
     stored_bytes: Mapped[int] = mapped_column(BigInteger)  # the upload's at first, and then the converted file's
     created_at: Mapped[datetime] = mapped_column(default=now)
+    origin: Mapped[Origin | None] = mapped_column(Document(Origin))  # null unless it was imported
 
     # As inspected
     architecture: Mapped[str | None]
@@ -180,6 +182,14 @@ class Evaluation(Base):
     inspection: Mapped[Inspection | None] = mapped_column(Document(Inspection))  # last, as it is the widest
 
     owner: Mapped[User] = relationship()
+
+
+class LoadedReference(Base):
+    """A shipped reference that has been imported. The row outlives the entry."""
+
+    __tablename__ = "loaded_references"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
 
 
 class JobState(StrEnum):

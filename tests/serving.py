@@ -173,7 +173,8 @@ class Served:
     def __init__(self, folder, settings=None, command=LCABENCH):
         self.folder, self.command, self.processes, self.port = folder, command, [], 0
         self.environment = {**os.environ, "LCABENCH_HOME": str(folder / "home")}
-        self.environment |= {f"LCABENCH_{name.upper()}": str(value) for name, value in (settings or {}).items()}
+        settings = {"references": False, **(settings or {})}
+        self.environment |= {f"LCABENCH_{name.upper()}": str(value) for name, value in settings.items()}
 
     def spawn(self, *arguments, **options):
         process = subprocess.Popen(
@@ -239,3 +240,17 @@ class Served:
                 process.send_signal(signal.SIGKILL)
         for process in self.processes:
             process.communicate()
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, digits):
+    """The `smoke` export of the digits LCANet, with its weights beside it."""
+    from typer.testing import CliRunner
+
+    from lcabench.cli import app
+
+    file = tmp_path_factory.mktemp("exported") / "digits-lcanet.json"
+    arguments = ["evaluate", EXAMPLES["digits-lcanet"].path, "--track", "digits", "--profile", "smoke"]
+    arguments += ["--export", file, "--export-weights", file.with_suffix(".safetensors")]
+    assert CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).exit_code == 0
+    return file

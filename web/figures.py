@@ -28,6 +28,8 @@ from lcabench.server.tables import Evaluation
 from lcabench.web.palette import style_of
 
 LABEL_LENGTH = 40
+MAX_BANDS = 5  # more would hide the lines; the intervals still show on hovering
+MAX_NAMED = 16  # in a legend
 ACCURACY_AXIS = {"title": {"text": "Accuracy (%)"}, "range": [-3, 103]}
 
 Trace = dict[str, Any]
@@ -90,7 +92,8 @@ def curve(models: Sequence[Series], family: Family, condition: Condition) -> Fig
     unit = condition.parameter.capitalize() + (f" (/{condition.denominator})" if condition.denominator > 1 else "")
     axis = {"title": {"text": unit}, "tickvals": list(range(len(labels))), "ticktext": labels}
     layout = {"xaxis": axis, "yaxis": ACCURACY_AXIS}
-    return Figure(f"{family.name}-{condition.name}-{len(condition.levels)}", condition.title, bands + lines, layout)
+    traces = bands + lines if len(bands) <= MAX_BANDS else lines
+    return Figure(f"{family.name}-{condition.name}-{len(condition.levels)}", condition.title, traces, layout)
 
 
 def against_queries(models: Sequence[Series], radius: int) -> Figure:
@@ -143,7 +146,11 @@ def clean_against_robust(entries: Sequence[Entry]) -> Figure:
                 "hovertemplate": "%{fullData.name}<br>clean %{x:.1f}%, overall %{y:.1f}%<extra></extra>",
             }
         )
-    layout = {"xaxis": {"title": {"text": "Clean accuracy (%)"}}, "yaxis": {"title": {"text": "Overall score (%)"}}}
+    layout: dict[str, Any] = {
+        "xaxis": {"title": {"text": "Clean accuracy (%)"}},
+        "yaxis": {"title": {"text": "Overall score (%)"}},
+    }
+    layout |= {"showlegend": len(dots) <= MAX_NAMED}
     return Figure("clean-robust", "Clean against robust accuracy", dots, layout)
 
 

@@ -19,6 +19,7 @@ from lcabench.benchmark.portrait import portray
 from lcabench.benchmark.results import Inspection, software
 from lcabench.benchmark.runner import run_shard
 from lcabench.benchmark.subject import Subject, best_device
+from lcabench.benchmark.verification import holds
 from lcabench.workers.confinement import confine
 from lcabench.workers.messages import REQUEST, Convert, Inspect, Load, Reply, Request, Run
 
@@ -63,6 +64,8 @@ class ModelProcess:
         device = self._start_device()
         self._confine(read=[request.converted, data_folder(), cache_folder()], write=[])
         if isinstance(request, Load):
+            if not holds(request.converted, request.card):  # an imported file is opened here for the first time
+                raise InputError("The weights do not have the digest that the entry's model card states.")
             self.subject = Subject(loading.build(request.converted, request.card).to(device), self.dataset, device)
             return Reply()
         card = loading.inspect(request.converted, self.dataset, request.settings, device)

@@ -7,16 +7,17 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
-from lcabench.cli import data, gating, local, remote, serving, training, users
+from lcabench.cli import data, gating, local, remote, serving, training, transfer, users, verifying
 from lcabench.cli.exits import Exit, ServiceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(serving.serve, serving.worker, serving.migrate),
     *(local.inspect, local.evaluate, training.train),
-    *(remote.submit, gating.gate),
+    *(remote.submit, gating.gate, verifying.verify, transfer.export),
 ):
     app.command()(command)
+app.command("import")(transfer.import_)
 app.add_typer(users.app, name="user")
 app.add_typer(data.app, name="data")
 

@@ -1,5 +1,7 @@
 """Talking to a service from a pipeline. A call outlasts a restart of the server."""
 
+import json
+import re
 import sys
 import time
 from contextlib import ExitStack
@@ -8,6 +10,7 @@ from typing import Any
 
 import httpx
 
+from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.progress import progress_bar
 from lcabench.benchmark.results import Status
@@ -18,6 +21,7 @@ OUTAGE_SECONDS = 600
 RETRY_SECONDS = 1
 POLL_SECONDS = (0.25, 5)
 UNAVAILABLE = (502, 503, 504)
+SUBMISSION_ID = re.compile(r"[0-9a-f]{16}")
 
 Document = dict[str, Any]
 
@@ -38,9 +42,19 @@ class Client:
     def submit(self, files: dict[str, Path], fields: Document) -> Document:
         # The service refuses a bad token before it reads the file, and then the reason may be lost in the sending.
         self._call("GET", "/submissions", params={"mine": True, "limit": 1})
-        with ExitStack() as stack:
-            opened = {field: (path.name, stack.enter_context(path.open("rb"))) for field, path in files.items()}
-            return self._call("POST", "/submissions", files=opened, data=fields)
+        return self._upload("/submissions", files, fields)
+
+    def import_entry(self, files: dict[str, Path], fields: Document) -> Document:
+        if not self._call("GET", "/account")["admin"]:  # asked first for the same reason
+            raise InputError("Only an administrator can import. `lcabench user set NAME --admin` makes one.")
+        return self._upload("/imports", files, fields)
+
+    def export(self, submission_id: str, file: Path, weights: Path | None) -> None:
+        document = self._call("GET", f"/submissions/{submission_id}/export.json")
+        with replacing(file) as draft:
+            draft.write_text(json.dumps(document, separators=(",", ":")) + "\n")
+            if weights:
+                self._download(f"/submissions/{submission_id}/weights.safetensors", weights)
 
     def get(self, submission_id: str) -> Document:
         return self._call("GET", f"/submissions/{submission_id}")
@@ -64,6 +78,21 @@ class Client:
             report(1, 1)
         return submission
 
+    def _upload(self, path: str, files: dict[str, Path], fields: Document) -> Document:
+        with ExitStack() as stack:
+            opened = {field: (file.name, stack.enter_context(file.open("rb"))) for field, file in files.items()}
+            return self._call("POST", path, files=opened, data=fields)
+
+    def _download(self, path: str, target: Path) -> None:
+        try:
+            with self._http.stream("GET", path) as response, replacing(target) as draft, draft.open("wb") as file:
+                if not response.is_success:
+                    response.read()
+                    self._document(response)  # raises the service's reason
+                file.writelines(response.iter_bytes())
+        except httpx.TransportError as error:
+            raise ServiceError(f"The download from {self.url} broke off ({error}). Try again.") from None
+
     def _call(self, method: str, path: str, **request: Any) -> Document:
         deadline = time.monotonic() + self._patience
         while True:
@@ -78,6 +107,9 @@ class Client:
                 raise ServiceError(f"The service at {self.url} does not answer ({trouble}). Check LCABENCH_URL.")
             time.sleep(RETRY_SECONDS)
         self._patience = OUTAGE_SECONDS
+        return self._document(response)
+
+    def _document(self, response: httpx.Response) -> Document:
         if not response.headers.get("content-type", "").startswith("application/json"):
             moved = f" It points to {response.headers['location']}." if response.is_redirect else ""
             raise ServiceError(f"{self.url} answered {response.status_code}, and not as lcabench does.{moved}")

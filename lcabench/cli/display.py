@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from lcabench.benchmark.agreement import Verification
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.protocol import score_title
@@ -55,6 +56,21 @@ def print_result(result: Result) -> None:
         scores.add_row("Overall", *_figures(result.scores.overall), style="bold")
     console.print(scores)
     _print_notes(result.warnings)
+
+
+def print_verification(report: Verification) -> None:
+    verdict = "confirmed" if report.confirmed else "NOT confirmed"
+    extent = f", on {report.samples:,} of its {report.recorded_samples:,} samples a seed" if report.families else ""
+    console.print(f"{report.name}: {verdict}{extent}", style="bold")
+    counts = (Column(title, justify="right") for title in ("Agree", "Fell here", "Stood here"))
+    table = Table("Family", *counts, "Tolerance", "Verdict", box=box.SIMPLE_HEAD)
+    for each in report.families:
+        figures = f"{each.agreeing:,} of {each.outcomes:,}", f"{each.fell:,}", f"{each.stood:,}"
+        table.add_row(each.family, *figures, each.tolerance, "confirmed" if each.confirmed else "differs")
+    if table.rows:
+        console.print(table)
+    for problem in report.problems:
+        console.print(problem)
 
 
 def _figures(score: Estimate) -> tuple[str, str, str]:

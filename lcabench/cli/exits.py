@@ -5,7 +5,7 @@ from enum import IntEnum
 
 class Exit(IntEnum):
     DONE = 0
-    GATE_FAILED = 1
+    GATE_FAILED = NOT_CONFIRMED = 1
     BAD_INPUT = 2
     FAILURE = 3
     GATE_UNDECIDED = 4

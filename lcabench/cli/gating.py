@@ -1,8 +1,6 @@
 """`lcabench gate`."""
 
-import json as jsonlib
 import math
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,8 +13,6 @@ from lcabench.cli.exits import Exit
 if TYPE_CHECKING:
     from lcabench.benchmark.results import Result
     from lcabench.cli.client import Client
-
-SUBMISSION_ID = re.compile(r"[0-9a-f]{16}")
 
 Report = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the decision to this file too.")]
 
@@ -60,12 +56,13 @@ def gate(
 
 
 def _find(reference: str, client: "Client", like: "Result | None" = None) -> "Result":
+    from lcabench.benchmark import records
     from lcabench.benchmark.results import Result
-    from lcabench.cli.client import require_success
+    from lcabench.cli.client import SUBMISSION_ID, require_success
 
     reference = reference.strip()
     if reference.lower().endswith(".json") or (_is_json_file(Path(reference))):
-        return _read(Path(reference))
+        return records.read(Path(reference))
     if not SUBMISSION_ID.fullmatch(reference):
         if like is None:
             raise InputError(f"{reference!r} is neither a submission's id nor a result file.")
@@ -88,24 +85,6 @@ def _is_json_file(path: Path) -> bool:
             return file.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
     except (OSError, ValueError):
         return False
-
-
-def _read(path: Path) -> "Result":
-    from pydantic import ValidationError
-
-    from lcabench.benchmark.results import Result, Status
-
-    try:
-        result = Result.model_validate(jsonlib.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        fault = error.errors()[0] if isinstance(error, ValidationError) else None
-        cause = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault else error
-        raise InputError(f"{path} is not a result ({cause}). Write one with `lcabench evaluate FILE --json`.") from None
-    if result.status != Status.DONE or not result.plan or result.outcomes.keys() != result.plan.hashes.keys():
-        raise InputError(f"{path} holds an unfinished result. Write it with `lcabench submit FILE --wait --json`.")
-    return result
 
 
 def _floor(text: str) -> tuple[str, float]:

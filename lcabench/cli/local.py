@@ -1,6 +1,7 @@
 """Commands that run a model in this process, with no service."""
 
-import re
+import hashlib
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from lcabench.cli import options
 
 if TYPE_CHECKING:
     from lcabench.benchmark.models.network import Network
+    from lcabench.benchmark.results import Result
 
 
 def inspect(
@@ -37,7 +39,7 @@ def evaluate(
     profile: Annotated[str | None, typer.Option(help="smoke, quick or full.  [default: quick]")] = None,
     samples: Annotated[int | None, typer.Option(help="Samples for each seed, in place of a profile.")] = None,
     seeds: Annotated[str, typer.Option(help="Seeds, with commas between them.")] = "0,1,2",
-    only: Annotated[str | None, typer.Option(metavar="FAMILY,...", help="Run only these families.")] = None,
+    only: options.Only = None,
     audit: Annotated[bool, typer.Option("--audit", help="Add the audit at RobustBench's radii.")] = False,
     paper_exact: Annotated[
         bool, typer.Option("--paper-exact", help="Use the paper's own, weaker attack rules.")
@@ -45,6 +47,10 @@ def evaluate(
     settings: options.Settings = None,
     device: options.Device = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="By default, it suits the device.")] = None,
+    export: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the result for `import` too.")] = None,
+    export_weights: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write the safetensors file that goes with the export.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Run the protocol on a checkpoint, here."""
@@ -54,11 +60,16 @@ def evaluate(
 
     if profile and samples is not None:
         raise InputError("Give --profile or --samples, not both.")
-    if not all(map(str.isdecimal, _items(seeds))):
+    if not all(map(str.isdecimal, options.items(seeds))):
         raise InputError(f"--seeds takes whole numbers with commas between them, such as 0,1, not {seeds!r}.")
-    profile, numbers = profile or DEFAULT_PROFILE, list(map(int, _items(seeds)))
-    families = None if only is None else _items(only)
+    if export_weights and not export:
+        raise InputError("--export-weights goes with --export FILE.")
+    options.require_distinct(file, export, export_weights)
+    profile, numbers = profile or DEFAULT_PROFILE, list(map(int, options.items(seeds)))
+    families = None if only is None else options.items(only)
     Plan.of(get_track(track), profile, samples=samples, seeds=numbers, only=families)  # refuse before torch loads
+    for target in filter(None, (export, export_weights)):
+        target.parent.mkdir(parents=True, exist_ok=True)
 
     from lcabench.benchmark import evaluation
 
@@ -74,7 +85,10 @@ def evaluate(
         name=file.name,
         device=device,
         batch_size=batch_size,
+        record=bool(export),
     )
+    if export:
+        _export(result, file, settings, export, export_weights)
     (display.print_json if json else display.print_result)(result)
 
 
@@ -90,5 +104,21 @@ def _open(file: Path, track: str, settings: list[str] | None, device: str | None
     return open_checkpoint(file, dataset, declared, best_device(device))[0]
 
 
-def _items(text: str) -> list[str]:
-    return re.findall(r"[^\s,;()\[\]]+", text)
+def _export(result: "Result", model: Path, settings: list[str] | None, target: Path, weights: Path | None) -> None:
+    """The result names the weights' file by its hash, whether or not that is kept."""
+    from lcabench.benchmark.checkpoints import loading
+    from lcabench.benchmark.checkpoints.onnx.files import find_companion
+    from lcabench.benchmark.checkpoints.settings import parse_settings
+    from lcabench.benchmark.data import datasets
+    from lcabench.benchmark.data.files import replacing
+
+    assert result.record is not None
+    dataset = datasets.load(get_track(result.track))
+    with replacing(target) as draft:
+        converted = draft.with_name(f"{draft.name}.weights")
+        loading.convert(model, converted, dataset, parse_settings(settings or []), find_companion(model))
+        with converted.open("rb") as file:
+            result.record.weights_file_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        draft.write_text(result.model_dump_json() + "\n", encoding="utf-8")
+        if weights:
+            shutil.copyfile(converted, weights)

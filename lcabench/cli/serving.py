@@ -38,7 +38,7 @@ def serve(
 
     from lcabench.app import create_app
     from lcabench.benchmark.home import home
-    from lcabench.server import submissions
+    from lcabench.server import accounts, imports, submissions
     from lcabench.workers.confinement import obstacle
     from lcabench.workers.supervisor import supervising
 
@@ -54,7 +54,11 @@ def serve(
             logging.warning("Uploads are read without confinement (%s), so this serves only this machine.", reason)
         (spool := home() / "spool").mkdir(exist_ok=True)
         tempfile.tempdir = str(spool)  # where uploads wait; the system's own folder may be in memory
-        submissions.submit_examples(service)
+        accounts.create_once(service, accounts.FIRST_USER)
+        if service.settings.examples:
+            submissions.submit_examples(service)
+        if service.settings.references:
+            imports.load_references(service)
         service.broker.wake()  # creates the embedded broker's tables before workers race to
         config = uvicorn.Config(
             create_app(service),

@@ -6,12 +6,13 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
 from lcabench.benchmark.data.tracks import get_track
-from lcabench.server import access, evaluations, exports
+from lcabench.server import access, evaluations, exports, reports
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
 from lcabench.server.errors import ForbiddenError, NotFoundError
 from lcabench.server.storage import model_name
 
 CSV, SVG, TEX, BINARY = "text/csv", "image/svg+xml", "application/x-tex", "application/octet-stream"
+JSON = "application/json"
 
 router = APIRouter(prefix="/submissions/{id}", tags=["Downloads"], default_response_class=Response)
 
@@ -27,6 +28,13 @@ def attachment(content: str | bytes, media_type: str, name: str) -> Response:
 def _saved_as(name: str) -> dict[str, str]:
     """`name` is ours, never a user's."""
     return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+@router.get("/export.json", responses=gives(JSON))
+def export(evaluation: Visible, visitor: Visitor, session: Database) -> Response:
+    """The result document with its `record`, for `POST /imports` on another service, or for `lcabench verify`."""
+    document = reports.export(session, evaluation, access.may_see_weights(visitor, evaluation))
+    return attachment(document.model_dump_json(), JSON, f"{evaluation.id}.json")
 
 
 @router.get("/results.csv", responses=gives(CSV))

@@ -1,7 +1,7 @@
 """The form that creates a submission. It is read by hand, so that the caller is known before any of it is stored."""
 
 from contextlib import ExitStack
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
@@ -22,6 +22,7 @@ from lcabench.server.tables import User
 
 MAX_FIELDS = 100
 
+Form = TypeVar("Form", bound=Details)
 File = Annotated[UploadFile | None, WithJsonSchema({"type": "string", "format": "binary"})]
 
 
@@ -38,7 +39,8 @@ class SubmissionForm(Details, arbitrary_types_allowed=True):
     preview: bool = Field(False, description="Only read the file. Name the preview as `source` to evaluate it.")
 
 
-REQUEST_BODY = {"required": True, "content": {"multipart/form-data": {"schema": SubmissionForm.model_json_schema()}}}
+def request_body(form: type[Details]) -> dict[str, Any]:
+    return {"required": True, "content": {"multipart/form-data": {"schema": form.model_json_schema()}}}
 
 
 async def read(request: Request, service: Service) -> FormData:
@@ -49,7 +51,7 @@ async def read(request: Request, service: Service) -> FormData:
 
 
 def accept(service: Service, owner: User, data: FormData) -> Accepted:
-    form = _parse(data)
+    form = parse(data, SubmissionForm)
     if sum(map(bool, (form.file, form.example, form.source))) != 1:
         raise FieldError("file", "Send one checkpoint as `file` (with curl, -F file=@PATH), or name one example.")
     with blaming("set"):
@@ -71,18 +73,18 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
         return submissions.submit(service, owner, upload, form.profile, form, form.preview)
 
 
-def _parse(data: FormData) -> SubmissionForm:
-    fields: dict[str, Any] = {"set": []}
+def parse(data: FormData, form: type[Form]) -> Form:
+    fields: dict[str, Any] = {}
     for name, value in data.multi_items():
-        if isinstance(value, str) and name in ("file", "companion") and value:
+        if isinstance(value, str) and name in ("file", "companion", "weights") and value:
             raise FieldError(name, f"`{name}` holds text, not a file. With curl, write -F {name}=@PATH.")
         if not (value.strip() if isinstance(value, str) else value.filename or value.size):
             continue  # browsers send the fields that were left empty
         if name == "set" or (name in SETTINGS and isinstance(value, str)):
-            fields["set"].append(value if name == "set" else f"{name}={value}")
+            fields.setdefault("set", []).append(value if name == "set" else f"{name}={value}")
         elif fields.setdefault(name, value) != value:
             raise FieldError(name, f"The field {name!r} is given twice.")
     try:
-        return SubmissionForm.model_validate(fields)
+        return form.model_validate(fields)
     except ValidationError as error:
         raise RequestValidationError(error.errors()) from None

@@ -21,7 +21,7 @@ router = APIRouter(prefix="/submissions", tags=["Submissions"])
     "",
     status_code=202,
     responses={200: {"model": Submission, "description": "The same request was accepted before."}},
-    openapi_extra={"requestBody": intake.REQUEST_BODY},
+    openapi_extra={"requestBody": intake.request_body(intake.SubmissionForm)},
 )
 async def submit(
     request: Request, response: Response, service: TheService, member: Member, session: Database

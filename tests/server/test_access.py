@@ -12,7 +12,7 @@ PUBLIC, MEMBERS, ADMINS = (200, 200, 200, 200), (401, 200, 200, 200), (401, 403,
 SEEN = PUBLIC, (404, 404, 200, 404)
 OWNED = (401, 403, 200, 403), (401, 404, 200, 404)
 ENTRY = f"{API}/{{id}}"
-FILES = ("results.csv", "outcomes.csv", "adversarial.npz", "badge.svg")
+FILES = ("results.csv", "outcomes.csv", "adversarial.npz", "badge.svg", "export.json")
 
 # The statuses for a stranger, another user, the owner and an administrator: of a public entry, and of a private one.
 ENTRY_ROUTES = {
@@ -35,6 +35,7 @@ OTHER_ROUTES = {
     **dict.fromkeys(("POST /sign-in", "GET /join", "POST /join"), (401,) * 4),
     "POST /sign-out": (401, 204, 204, 204),
     f"POST {API}": (401, 422, 422, 422),
+    "POST /api/v1/imports": (401, 403, 403, 422),
     "POST /api/v1/snapshots": (401, 201, 201, 201),
     "GET /api/v1/account": MEMBERS,
     "GET /api/v1/account/tokens": MEMBERS,

@@ -22,7 +22,7 @@ function figureOf(element, { text, grid, paper }) {
       paper_bgcolor: paper,
       plot_bgcolor: paper,
       margin: { l: 50, r: 12, t: 6, b: 42 },
-      showlegend: false,
+      showlegend: Boolean(layout.showlegend) && element.clientWidth > 600,
       hovermode: "closest",
       xaxis: { ...axis, ...layout.xaxis },
       yaxis: { ...axis, ...layout.yaxis },
