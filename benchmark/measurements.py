@@ -107,7 +107,7 @@ class Measurements:
     def by_sample(self) -> dict[str, Table]:
         """Each sample's score in each family and, if the plan has every scored family, overall."""
         scores = {name: table.mean(axis=2) for name, table in self.counted.items()}
-        scored = [family.name for family in families_of(get_track(self.plan.track)) if family.scored]
+        scored = [family.name for family in families_of(self.plan.track, self.plan.video) if family.scored]
         if all(name in scores for name in scored):
             scores[OVERALL] = np.mean([scores[name] for name in scored], axis=0)
         return scores

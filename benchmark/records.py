@@ -122,7 +122,7 @@ def _sound_plan(result: Result) -> Plan:
         f"seeds are distinct, in rising order, and from 0 to {MAX_SEED}": not seeds or tuple(seeds) != plan.seeds,
         f"it has more than {MAX_SAMPLES:,} samples in all": plan.samples * len(seeds) > MAX_SAMPLES,
         "it has no family, or one that the track lacks": not plan.hashes
-        or plan.hashes.keys() - {family.name for family in families_of(track)},
+        or plan.hashes.keys() - {family.name for family in families_of(track.name, track.video)},
         "it names an audit without its outcomes, or the reverse": bool(plan.audit) != (AUDIT.name in plan.hashes),
     }
     if fault := next((text for text, holds in faults.items() if holds), None):

@@ -47,7 +47,8 @@ def import_entry(
         record, card = _record_of(result), records.card_of(result)
         measured = records.measurements_of(result)
         profile = _profile_of(measured.plan)
-    needed = Plan.of(get_track(result.track), profile).with_audit(result.plan and result.plan.audit)
+    assert result.plan is not None
+    needed = Plan.of(get_track(result.track), profile).with_audit(result.plan.audit)
     if (missing := [name for name in needed.hashes if name not in measured.plan.hashes]) and not parcel.weights:
         raise FieldError(
             "weights",
@@ -128,6 +129,6 @@ def _keep_weights(service: Service, weights: IO[bytes], record: Record) -> Store
 
 def _fingerprint(file: IO[bytes]) -> Stored:
     file.seek(0)
-    found = Stored(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[arg-type]
+    found = Stored(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
     file.seek(0)
     return found

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lcabench.benchmark.training.recipes import RECIPES
+from lcabench.benchmark.training.recipes import get_recipe
 
 FOLDER = Path(__file__).parent
 SCALE = "small"
@@ -13,9 +13,12 @@ HARDWARE = "one core of an AMD EPYC (Zen 5)"
 @dataclass(frozen=True)
 class Reference:
     name: str
-    title: str
     result: Path
     weights: Path
+
+    @property
+    def title(self) -> str:
+        return get_recipe(self.name, SCALE).title
 
     @property
     def command(self) -> str:
@@ -23,9 +26,6 @@ class Reference:
 
 
 def shipped() -> dict[str, Reference]:
-    """By name, in the recipes' order."""
-    possible = (
-        Reference(name, recipe.title, FOLDER / f"{name}.json", FOLDER / f"{name}.safetensors")
-        for name, recipe in RECIPES[SCALE].items()
-    )
-    return {each.name: each for each in possible if each.result.is_file() and each.weights.is_file()}
+    """By name. Each is NAME.json with NAME.safetensors, and NAME is its recipe's."""
+    found = (Reference(path.stem, path, path.with_suffix(".safetensors")) for path in sorted(FOLDER.glob("*.json")))
+    return {each.name: each for each in found if each.weights.is_file()}
