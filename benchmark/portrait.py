@@ -1,4 +1,4 @@
-"""What an LCANet's first layer has learned, and what it makes of a few images."""
+"""What an LCANet's first layer has learned, and what it makes of a few images or clips."""
 
 import base64
 import math
@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.lca.dense import synthesise
 from lcabench.benchmark.lca.layers import LCAConv
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.pictures import png, png_base64
 from lcabench.benchmark.results import Portrait
 
 MEASURED_IMAGES = 32
+MEASURED_VALUES = 600_000  # four clips, which cost far more than 32 small images
 SHOWN_IMAGES = 8
 SHOWN_FEATURES = 512
 
@@ -24,25 +26,36 @@ SHOWN_FEATURES = 512
 def portray(model: Network, dataset: Dataset) -> Portrait | None:
     if not isinstance(layer := model.frontend, LCAConv):
         return None
-    images = model.normalize(torch.from_numpy(dataset.pixels(slice(MEASURED_IMAGES))).to(layer.weight.device))
+    count = min(MEASURED_IMAGES, max(1, MEASURED_VALUES // dataset.images[0].size), len(dataset))
+    rows = np.arange(count) * (len(dataset) // count if dataset.track.edition else 1)  # files are sorted by class
+    images = model.normalize(torch.from_numpy(dataset.pixels(rows)).to(layer.weight.device))
     canvas = layer.canvas(images)
     code = layer.encode(canvas)
     crop = [-max(edge, 0) for edge in layer.edges(images.shape[2:])]
-    inputs, rebuilt = F.pad(canvas, crop), F.pad(F.conv_transpose2d(code, layer.weight, stride=layer.stride), crop)
-    scale = _reach(inputs[:SHOWN_IMAGES])
+    inputs, rebuilt = F.pad(canvas, crop), F.pad(synthesise(code, layer.weight, layer.stride), crop)
+    shown = [each[:SHOWN_IMAGES] for each in (inputs, rebuilt)]
+    if dataset.track.video:  # a clip's first and middle frames
+        shown = [_side_by_side(each[:, :, [0, each.shape[2] // 2]]) for each in shown]
+    scale, columns = _reach(shown[0]), len(shown[0])
     return Portrait(
         sparsity=float((code == 0).float().mean()),
         reconstruction_error=float((inputs - rebuilt).norm() / inputs.norm().clamp_min(1e-12)),
         dictionary=base64.b64encode(feature_sheet(layer.weight)).decode(),
-        inputs=png_base64(_sheet(inputs[:SHOWN_IMAGES] / scale, SHOWN_IMAGES)),
-        reconstructions=png_base64(_sheet(rebuilt[:SHOWN_IMAGES] / scale, SHOWN_IMAGES)),
+        inputs=png_base64(_sheet(shown[0] / scale, columns)),
+        reconstructions=png_base64(_sheet(shown[1] / scale, columns)),
     )
 
 
 def feature_sheet(weight: Tensor, zoom: int = 1) -> bytes:
-    """A PNG of a dictionary, with each feature at full contrast."""
+    """A PNG of a dictionary, with each feature at full contrast. A feature for clips is a strip of its frames."""
     features = weight[:SHOWN_FEATURES].repeat_interleave(zoom, -1).repeat_interleave(zoom, -2)
-    return png(_sheet(features / _reach(features), columns=math.ceil(math.sqrt(2 * len(features)))))
+    frames = features.shape[2] if features.ndim == 5 else 1
+    features = _side_by_side(features) if features.ndim == 5 else features
+    return png(_sheet(features / _reach(features), columns=math.ceil(math.sqrt(2 * len(features) / frames))))
+
+
+def _side_by_side(clips: Tensor) -> Tensor:
+    return clips.movedim(2, 3).flatten(3)
 
 
 def _reach(tiles: Tensor) -> Tensor:

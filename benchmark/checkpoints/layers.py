@@ -16,8 +16,8 @@ from lcabench.benchmark.models.description import Conv
 Kind = Literal["conv", "norm", "linear", "lca"]
 
 USE_ONNX = "For any other architecture, upload ONNX: `lcabench.export_model(model, 'model.onnx')`."
-# Counters, and the block that TRADES' WideResNet builds but never calls.
-IDLE = re.compile(r"(^|\.)(n_averaged|total_ops|total_params|forward_pass)$|(^|\.)sub_block1\.")
+# Counters, the block that TRADES' WideResNet builds but never calls, and two leftovers that VOneNet's loader drops.
+IDLE = re.compile(r"(^|\.)(n_averaged|total_ops|total_params|forward_pass)$|(^|\.)(sub_block1|vone_block\.div_[ut])\.")
 MEAN_NAMES = ("mean", "mu", "new_mean", "means", "pixel_mean")
 STD_NAMES = ("std", "sigma", "new_std", "sds", "stds", "pixel_std")
 FIELDS: dict[Kind, tuple[set[str], set[str]]] = {  # required, optional
@@ -50,16 +50,26 @@ class Layer:
     def kernel(self) -> int:
         return self.weight.shape[-1]
 
+    @property
+    def frames(self) -> int:
+        return self.weight.shape[2] if self.weight.ndim == 5 else 1
+
+    @property
+    def parts(self) -> "list[Layer]":
+        """The layers of the file that it stands for."""
+        return [self]
+
     def key(self, field: str = "weight") -> str:
         return f"{self.path}.{field}".lstrip(".")
 
     def as_conv(self, channels: int) -> Conv:
         """Its description, where it is fed this many channels. Only a spatial convolution may come in groups."""
-        if self.kernel % 2 == 0:
+        if self.kernel % 2 == 0 or self.frames % 2 == 0:
             raise InputError(f"{self.key()} has an even kernel, whose stride and padding cannot be told. {USE_ONNX}")
         groups = channels // self.reads if self.kernel > 1 and channels % self.reads == 0 else 1
         groups = groups if self.width % groups == 0 else 1
-        return Conv(channels=self.width, kernel=self.kernel, groups=groups, bias="bias" in self.tensors)
+        bias = "bias" in self.tensors
+        return Conv(channels=self.width, kernel=self.kernel, groups=groups, bias=bias, frames=self.frames)
 
 
 def missing(keys: Iterable[str], advice: str = f"Save the whole of `model.state_dict()`. {USE_ONNX}") -> InputError:
@@ -136,12 +146,12 @@ def _kind(tensors: Weights) -> Kind | None:
         if tensors["weight_orig"].shape != tensors["weight_mask"].shape:
             return None
         tensors["weight"] = tensors.pop("weight_orig") * tensors.pop("weight_mask")
-    if "weights" in tensors and "weight" not in tensors and tensors["weights"].ndim == 4:  # lcapt
+    if "weights" in tensors and "weight" not in tensors and tensors["weights"].ndim in (4, 5):  # lcapt
         tensors["weight"] = tensors.pop("weights")
         return "lca"
     if tensors.keys() & {"running_mean", "running_var", "num_batches_tracked"}:
         return "norm"
-    by_rank: dict[int, Kind] = {2: "linear", 4: "conv"}
+    by_rank: dict[int, Kind] = {2: "linear", 4: "conv", 5: "conv"}
     return by_rank.get(tensors["weight"].ndim) if "weight" in tensors else None
 
 

@@ -14,7 +14,7 @@ from lcabench.benchmark.checkpoints.onnx.files import find_companion, is_onnx
 from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
 from lcabench.benchmark.checkpoints.recognition import recognise
 from lcabench.benchmark.checkpoints.resolution import resolve
-from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply, parse_settings, spell
+from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, parse_settings, spell
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
@@ -75,28 +75,33 @@ def _read(
         model = _read_onnx(path, companion, dataset())
     elif stored.METADATA_KEY in (contents := containers.read(path)).metadata:
         model = stored.parse(contents)
+        _check_track(model.description.track, track)
         model = replace(model, weights=as_float32(model.weights), inferred=(), notes=())
         model.check()
     else:
         weights, notes = networks.choose(contents, len((track or CIFAR10).classes), settings.get("network"))
-        model = replace(recognise(as_float32(weights), track or CIFAR10, settings), notes=notes)
-    if track and model.description.track != track.name:
-        raise InputError(
-            f"This model was made for the {model.description.track} track, and takes another input shape than "
-            f"{track.name}. Choose the track {model.description.track}."
-        )
+        model = replace(recognise(as_float32(weights), track or CIFAR10, settings, contents.tree), notes=notes)
     apply(model.description, settings)  # refuses those that do not fit, before any image is loaded
     return model
+
+
+def _check_track(own: str, chosen: Track | None) -> None:
+    if chosen and own != chosen.name:
+        raise InputError(
+            f"This model was made for the {own[:40]} track, and takes another input shape than {chosen.name}, or has "
+            f"other classes. Choose the track {own[:40]}."
+        )
 
 
 def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> Stored:
     graph, channels = import_onnx(path, companion, dataset), dataset.track.shape[0]
     found = graph.normalisation
     mean, std = (found.mean, found.std) if found else ((0.0,) * channels, (1.0,) * channels)
+    description = Description(track=dataset.track.name, mean=mean, std=std, backbone=graph.description)
     return Stored(
-        Description(track=dataset.track.name, mean=mean, std=std, backbone=graph.description),
+        description,
         {f"backbone.{name}": tensor for name, tensor in graph.tensors.items()},
-        undecided=() if found else CONSTANTS,
+        undecided=tuple(key for key in applicable(description) if not (found and key in CONSTANTS)),
         inferred=CONSTANTS if found and found.source == "inferred" else (),
     )
 

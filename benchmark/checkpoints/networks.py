@@ -113,7 +113,7 @@ def _split(weights: Weights, classes: int) -> dict[str, Weights]:
         owner = next((root for root in roots if key.startswith(root)), None)
         for root in roots if owner is None else [owner]:
             parts[root][key] = tensor
-    whole = all(any(tensor.ndim == 4 for key, tensor in parts[root].items() if key.startswith(root)) for root in roots)
+    whole = all(any(tensor.ndim >= 4 for key, tensor in parts[root].items() if key.startswith(root)) for root in roots)
     return parts if whole else {"": weights}
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from lcabench.benchmark.checkpoints.layers import USE_ONNX, Layer, missing, natural, surplus
 from lcabench.benchmark.checkpoints.networks import shared_start
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import ConvNet
+from lcabench.benchmark.models.description import ConvNet, Frontend, StandardizeFrontend, VOneFrontend
 
 NUMBERED = re.compile(r"(?!conv|bn|norm).*[0-9]")  # `layer1`, `3` or `denselayer12`, but not `conv2`
 
@@ -59,6 +59,11 @@ class Outline:
     norms: list[Layer]  # outside the groups: the stem's, and perhaps one before the head
     groups: list[Group]
     head: Layer
+    frontend: Frontend | None  # if it has filters
+
+    @property
+    def is_video(self) -> bool:
+        return any(conv.weight.ndim == 5 for group in self.groups for conv in group.convs)
 
     @property
     def stem_width(self) -> int:
@@ -85,7 +90,7 @@ class Outline:
         final = final or take_norm(width)
         if norms:
             raise surplus(norm.key() for norm in norms)
-        if self.stem and not first and not preactivation:
+        if self.stem and not first and not preactivation and not isinstance(self.frontend, VOneFrontend):
             raise missing([f"the batch-norm after {self.stem[-1].path}, such as bn1.weight"])
         for_large_images = len(convs) > 1 or any(conv.kernel >= 7 for conv in convs)
         fields = {
@@ -94,13 +99,14 @@ class Outline:
             "stem_stride": 2 if for_large_images else 1,
             "stem_pool": "max3" if for_large_images else "none",
             "final_norm": bool(final),
-            "head_grid": max(1, round((self.head.reads / width) ** 0.5)),
+            "head_grid": 1 if self.is_video else max(1, round((self.head.reads / width) ** 0.5)),
             "head_bias": "bias" in self.head.tensors,
         }
         return fields, before + first, [*final, self.head]
 
 
-def outline(layers: Sequence[Layer], channels: int, head: Layer, has_frontend: bool) -> Outline:
+def outline(layers: Sequence[Layer], channels: int, head: Layer, frontend: Frontend | None) -> Outline:
+    has_frontend = not (frontend is None or isinstance(frontend, StandardizeFrontend))  # which stands in for a stem
     root = shared_start(layer.path.split(".")[:-1] for layer in layers if layer.kind == "conv")
     members: dict[str, list[Layer]] = defaultdict(list)
     for layer in layers:
@@ -123,7 +129,7 @@ def outline(layers: Sequence[Layer], channels: int, head: Layer, has_frontend: b
     home = stem[0].path.rpartition(".")[0] if stem else ""
     norms = sorted((x for x in outside if x.kind == "norm"), key=lambda norm: norm.path.rpartition(".")[0] != home)
     groups = [Group(path, members[path]) for path in sorted(members, key=natural)]
-    return Outline(channels, stem, norms, groups, head)
+    return Outline(channels, stem, norms, groups, head, frontend if has_frontend else None)
 
 
 def check_alike(groups: Sequence[Group]) -> None:

@@ -7,19 +7,22 @@ from pydantic import ValidationError
 from torch import nn
 
 from lcabench.benchmark.checkpoints import layers as state
+from lcabench.benchmark.checkpoints.factored import joined
 from lcabench.benchmark.checkpoints.families import READERS
+from lcabench.benchmark.checkpoints.frontends import find_frontend
 from lcabench.benchmark.checkpoints.layers import USE_ONNX, Layer, missing, surplus
 from lcabench.benchmark.checkpoints.networks import Weights
 from lcabench.benchmark.checkpoints.outline import Reading, outline
-from lcabench.benchmark.checkpoints.settings import applicable
+from lcabench.benchmark.checkpoints.settings import applicable, apply
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import Description, LCAFrontend, ResNet
+from lcabench.benchmark.models.description import Description, ResNet, VOneFrontend
 from lcabench.benchmark.models.network import skeleton
 
 
-def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> Stored:
+def recognise(weights: Weights, track: Track, settings: Mapping[str, str], tree: object = None) -> Stored:
+    """`tree` is all that the file holds, where some authors record settings."""
     weights, channels = dict(weights), track.shape[0]
     constants = state.take_constants(weights, channels)
     layers = state.group(weights)
@@ -29,26 +32,29 @@ def recognise(weights: Weights, track: Track, settings: Mapping[str, str]) -> St
             f"Only ResNets, WideResNets, DenseNets and LCANets with batch-norm are read from weights alone. {USE_ONNX}"
         )
     layers = [_as_linear(layer, len(track.classes)) for layer in layers]
-    head, lca = _head(layers, track), _dictionary(layers, channels)
-    body = [layer for layer in layers if layer not in (head, lca)]
-    if strays := [layer.key() for layer in body if layer.kind not in ("conv", "norm")]:
-        raise surplus(strays)
+    _check_axes(layers, track)
+    head = _head(layers, track)
     try:
-        shape = outline(body, lca.width if lca else channels, head, has_frontend=lca is not None)
-        _check_input(lca or shape.stem[0], track)
+        found = find_frontend(joined([layer for layer in layers if layer is not head]), channels, settings, tree)
+        if strays := [layer.key() for layer in found.rest if layer.kind not in ("conv", "norm")]:
+            raise surplus(strays)
+        shape = outline(found.rest, getattr(found.frontend, "features", channels), head, found.frontend)
+        _check_input(found.filters or shape.stem[0], track)
         reading = next(filter(None, (read(shape) for read in READERS)), None)
         if reading is None:
             raise InputError(f"The layers form no ResNet, WideResNet or DenseNet. {USE_ONNX}")
-        fields = {"track": track.name, "mean": (0,) * channels, "std": (1,) * channels, "backbone": reading.backbone}
-        description = Description.model_validate(fields | constants | {"frontend": _frontend(lca) if lca else None})
+        mean, std = (0.5, 0.5) if isinstance(found.frontend, VOneFrontend) else (0, 1)
+        fields = {"track": track.name, "mean": (mean,) * channels, "std": (std,) * channels} | constants
+        description = Description.model_validate(fields | {"frontend": found.frontend, "backbone": reading.backbone})
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise InputError(f"The network is outside what can be read ({place}: {first['msg']}). {USE_ONNX}") from None
     _check_head_bias(reading, settings)
     _check_last_block(reading, settings)
-    undecided = tuple(key for key in applicable(description) if key not in (*constants, "head.bias"))
-    return Stored(description, _rename(description, [lca, *reading.layers] if lca else reading.layers), undecided)
+    undecided = tuple(key for key in applicable(description) if key not in (*constants, *found.recorded, "head.bias"))
+    in_order = [part for layer in (found.filters, *reading.layers) if layer for part in layer.parts]
+    return Stored(apply(description, found.recorded), _rename(description, in_order), undecided)
 
 
 def _as_linear(layer: Layer, classes: int) -> Layer:
@@ -71,18 +77,13 @@ def _head(layers: list[Layer], track: Track) -> Layer:
     return head
 
 
-def _dictionary(layers: list[Layer], channels: int) -> Layer | None:
-    """lcapt's layer is known by its key, and ours by features of unit norm."""
-
-    def is_ours(layer: Layer) -> bool:
-        plain = layer.kind == "conv" and layer.reads == channels and "bias" not in layer.tensors
-        return plain and bool((layer.weight.flatten(1).norm(dim=1) - 1).abs().max() < 5e-3)
-
-    return next((layer for layer in layers if layer.kind == "lca"), None) or next(filter(is_ours, layers), None)
-
-
-def _frontend(lca: Layer) -> LCAFrontend:
-    return LCAFrontend(features=lca.width, kernel=lca.kernel, padding="same" if lca.kernel % 2 else "valid")
+def _check_axes(layers: list[Layer], track: Track) -> None:
+    ranks = {layer.weight.ndim for layer in layers if layer.kind in ("conv", "lca")}
+    if ranks and len(track.shape) + 1 not in ranks:
+        takes, has = ("images", "clips") if track.video else ("clips", "images")
+        raise InputError(
+            f"The network's convolutions take {takes}, but {track.title} has {has}. Choose another track. {USE_ONNX}"
+        )
 
 
 def _check_input(first: Layer, track: Track) -> None:
@@ -118,7 +119,7 @@ def _rename(description: Description, layers: list[Layer]) -> Weights:
     modules = [(path, module) for path, module in skeleton(description).named_modules() if hasattr(module, "weight")]
     weights = {}
     for (path, module), layer in zip(modules, layers, strict=True):
-        if isinstance(module, nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
             layer.tensors.setdefault("num_batches_tracked", torch.tensor(0))
         for field, expected in module.state_dict().items():
             if (tensor := layer.tensors[field]).shape != expected.shape:

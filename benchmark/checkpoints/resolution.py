@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from lcabench.benchmark.checkpoints.classes import ASCII, TRACK
 from lcabench.benchmark.checkpoints.evidence.accuracy import check_claim
+from lcabench.benchmark.checkpoints.evidence.class_order import ask_for_order, likelier_order
 from lcabench.benchmark.checkpoints.evidence.inference import Findings, Inference
 from lcabench.benchmark.checkpoints.evidence.normalisation import ask_for_constants
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
@@ -13,22 +15,19 @@ from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet, Description, ModelCard, Setting, Source
-from lcabench.benchmark.models.network import assemble
+from lcabench.benchmark.models.network import Network, assemble
 
 
 def resolve(
     model: Stored, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
 ) -> ModelCard:
     """Calls `dataset` only if images are needed."""
-    _check_runs(apply(model.description, settings), model)
-    findings = Findings()
-    if model.undecided and isinstance(model.description.backbone, ConvNet):
-        findings = Inference(model, dataset(), settings, device).run()
-    elif set(model.undecided) & set(CONSTANTS) - settings.keys():
-        raise ask_for_constants("the graph does not show it")
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        gpus = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        for generator in (torch.default_generator, *gpus):
+            generator.manual_seed(0)  # so that a noisy model gets the same card each time
+        findings = _examine(model, dataset, settings, device)
     description = apply(model.description, {**findings.inferred, **settings})
-    if "claimed_accuracy" in settings:
-        check_claim(assemble(description, model.weights), dataset(), device, float(settings["claimed_accuracy"]))
 
     def source(key: str) -> Source:
         if key not in settings and key in (*findings.inferred, *model.inferred):
@@ -48,6 +47,31 @@ def resolve(
         ],
         warnings=[*model.notes, *findings.warnings],
     )
+
+
+def _examine(
+    model: Stored, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
+) -> Findings:
+    def network(**changes: str) -> Network:
+        return assemble(apply(model.description, {**findings.inferred, **settings, **changes}), model.weights)
+
+    _check_runs(apply(model.description, settings), model)
+    findings = Findings()
+    if model.undecided and isinstance(model.description.backbone, ConvNet):
+        findings = Inference(model, dataset(), settings, device).run()
+    elif set(model.undecided) & set(CONSTANTS) - settings.keys():
+        raise ask_for_constants("the graph does not show it")
+    if "classes" in model.undecided and (declared := settings.get("classes")) in (None, TRACK, ASCII):
+        order, is_clear = likelier_order(network(classes=TRACK), dataset(), device)
+        if order and not declared:
+            if not is_clear:
+                raise ask_for_order(dataset())
+            findings.inferred["classes"] = order
+        elif is_clear and order != declared:
+            findings.warnings.append(f"The model's answers suggest classes={order}, not {declared} as declared.")
+    if "claimed_accuracy" in settings:
+        check_claim(network(), dataset(), device, float(settings["claimed_accuracy"]))
+    return findings
 
 
 @torch.no_grad()

@@ -5,12 +5,25 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import reduce
+from operator import getitem
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from lcabench.benchmark.checkpoints.classes import classes_in, read_order, spell_names, spell_order
+from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import ConvNet, DenseNet, Description, LCAFrontend, ResNet
+from lcabench.benchmark.models.description import (
+    ConvNet,
+    DenseNet,
+    Description,
+    FeatureFrontend,
+    LCAFrontend,
+    ResNet,
+    Timing,
+    VOneFrontend,
+)
 
 CONSTANTS = ("mean", "std")
 SYNONYMS = {
@@ -20,6 +33,7 @@ SYNONYMS = {
     "avg": "average",
     "yes": "true",
     "no": "false",
+    "standardise": "standardize",
 }
 
 
@@ -34,7 +48,9 @@ class Key:
 def spell(value: object) -> str:
     """The canonical text of a value."""
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return ",".join(spell(float(each)) for each in value)
+        values = list(value)
+        are_names = all(isinstance(each, str) for each in values)
+        return spell_names(values) if are_names else ",".join(spell(float(each)) for each in values)
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.9g}" if isinstance(value, float) else str(value)
@@ -64,8 +80,13 @@ def _several(read_one: Callable[[str], float]) -> Callable[[str], tuple[float, .
 
 
 def _choice(help_: str, owner: type[BaseModel], field: str) -> Key:
-    annotation = owner.model_fields[field].annotation
-    values = {spell(value): value for value in get_args(annotation) or (True, False)}
+    options = get_args(owner.model_fields[field].annotation) or (True, False)
+    parents = ("backbone", "time") if owner is Timing else ("backbone" if issubclass(owner, ConvNet) else "frontend",)
+    return _one_of(help_, options, (*parents, field))
+
+
+def _one_of(help_: str, options: Iterable[object], place: tuple[str, ...] = ()) -> Key:
+    values = {spell(value): value for value in options}
 
     def read(text: str) -> object:
         word = re.sub(r"[\s-]+", "_", text.lower())
@@ -73,10 +94,18 @@ def _choice(help_: str, owner: type[BaseModel], field: str) -> Key:
             raise ValueError(f"one of {', '.join(values)}")
         return values[word]
 
-    return Key(help_, read, tuple(values), ("frontend" if owner is LCAFrontend else "backbone", field))
+    return Key(help_, read, tuple(values), place)
 
 
 _stride = _number(1, 8, whole=True)
+
+
+def _stride_of_axes(text: str) -> float | tuple[float, ...]:
+    values = _several(_stride)(text)
+    if len(values) not in (1, 3):
+        raise ValueError("one number, or for clips one each for frames, height and width")
+    return values if values[1:] else values[0]
+
 
 SETTINGS = {
     "mean": Key("Subtracted from [0, 1] pixels, per channel", _several(_number(-10, 10)), place=("mean",)),
@@ -86,10 +115,19 @@ SETTINGS = {
         lambda text: _number(0, 100)(text.removesuffix("%")),
     ),
     "network": Key("Which network to take from a file that holds several", str),
+    "classes": Key(
+        "Order of the outputs: track, ascii (as Python sorts the folders), or all names with commas between them",
+        read_order,
+        place=("classes",),
+    ),
+    "frontend": _one_of("What the fixed first layer is", ("lca", "features", "vone", "standardize", "none")),
     "activation": _choice("The activation function", ConvNet, "activation"),
     "stem.stride": Key("Stride of the first convolution", _stride, place=("backbone", "stem_stride")),
     "stem.pool": _choice("Max-pooling after the stem: none, 3x3 or 2x2", ConvNet, "stem_pool"),
     "strides": Key("Stride of each residual stage, as in 1,2,2,2", _several(_stride), place=("backbone", "strides")),
+    "time.stem_stride": Key("Stride of the stem over frames", _stride, place=("backbone", "time", "stem_stride")),
+    "time.pool": _choice("Whether the stem's pool spans frames too", Timing, "pool"),
+    "time.strides": Key("Stride of each stage over frames", _several(_stride), place=("backbone", "time", "strides")),
     "stride_at": _choice("Which convolution of a bottleneck strides", ResNet, "stride_at"),
     "padding": _choice("Strided convolutions pad all sides, or right and bottom", ResNet, "padding"),
     "shortcut": _choice("How a shortcut halves the map", ResNet, "shortcut"),
@@ -102,11 +140,21 @@ SETTINGS = {
     "lca.lambda": Key("LCA's threshold", _number(0, 100), place=("frontend", "lambda_")),
     "lca.tau": Key("LCA's time constant", _number(1, 1e6), place=("frontend", "tau")),
     "lca.iterations": Key("LCA's iterations", _number(1, 20_000, whole=True), place=("frontend", "iterations")),
-    "lca.stride": Key("LCA's stride", _stride, place=("frontend", "stride")),
+    "lca.stride": Key("LCA's stride; for clips as in 1,2,2", _stride_of_axes, place=("frontend", "stride")),
     "lca.standardize": _choice("What LCA standardises its input over", LCAFrontend, "standardize"),
     "lca.threshold": _choice("LCA's threshold function", LCAFrontend, "threshold"),
     "lca.nonnegative": _choice("Whether LCA's code is non-negative", LCAFrontend, "nonnegative"),
     "lca.padding": _choice("LCA's padding", LCAFrontend, "padding"),
+    "lca.pad_time": _choice("Whether LCA pads a clip's frames too", LCAFrontend, "pad_time"),
+    "frontend.stride": Key("Stride of plain features", _stride_of_axes, place=("frontend", "stride")),
+    "frontend.standardize": _choice("What a frontend without LCA standardises over", FeatureFrontend, "standardize"),
+    "vone.simple": Key("How many cells are simple", _number(0, 4096, whole=True), place=("frontend", "simple")),
+    "vone.stride": Key("Stride of the Gabor filters", _stride, place=("frontend", "stride")),
+    "vone.gain": Key("Multiplies the cells' responses (k_exc)", _number(1e-6, 1e6), place=("frontend", "gain")),
+    "vone.noise": _choice("Whether the cells are noisy at test time", VOneFrontend, "noise"),
+    "vone.noise_model": _choice("The kind of noise (noise_mode)", VOneFrontend, "noise_model"),
+    "vone.noise_scale": Key("VOneNet's noise_scale", _number(1e-6, 1e6), place=("frontend", "noise_scale")),
+    "vone.noise_level": Key("VOneNet's noise_level", _number(0, 1e6), place=("frontend", "noise_level")),
 }
 
 
@@ -140,23 +188,28 @@ def _known_key(name: str) -> str:
 
 
 def value_of(description: Description, key: str) -> str:
-    value: object = description
-    for field in SETTINGS[key].place:
-        value = getattr(value, field)
-    return spell(value)
+    if key == "classes":
+        return spell_order(description.classes)
+    return spell(reduce(getattr, SETTINGS[key].place, description))
 
 
 def applicable(description: Description) -> list[str]:
     """The settings that have a bearing on this network's function."""
-    keys, net = set(CONSTANTS), description.backbone
-    if description.lca:
-        keys |= {key for key in SETTINGS if key.startswith("lca.")}
+    keys, net, track = set(CONSTANTS), description.backbone, get_track(description.track)
+    if description.classes or list(track.classes) != sorted(track.classes):  # elsewhere both usual orders are one
+        keys.add("classes")
+    if frontend := description.frontend:
+        prefix = frontend.kind if frontend.kind in ("lca", "vone") else "frontend"
+        keys |= {key for key in SETTINGS if key.startswith(f"{prefix}.") and hasattr(frontend, SETTINGS[key].place[1])}
+    if not track.video:
+        keys.discard("lca.pad_time")
     if isinstance(net, ConvNet):
         keys |= {"activation", "stem.pool", "head.pool", "head.bias", "norm.eps", *["stem.stride"] * bool(net.stem)}
     if isinstance(net, DenseNet):
         keys.add("concatenation")
     if isinstance(net, ResNet):
-        keys |= {"strides", "padding", "shortcut"}
+        keys |= {"strides", "shortcut"}
+        keys |= {"time.strides", "time.pool", *["time.stem_stride"] * bool(net.stem)} if net.time else {"padding"}
         if any(len(block.convs) == 3 for block in net.blocks):
             keys.add("stride_at")
         if any(stage[0].projection is None for stage in net.stages[1:]):
@@ -169,10 +222,11 @@ def applicable(description: Description) -> list[str]:
 def apply(description: Description, settings: Mapping[str, str]) -> Description:
     """The description with these settings in place of its own."""
     fields, allowed = description.model_dump(), applicable(description)
+    kind = description.frontend.kind if description.frontend else "none"
     for key, text in settings.items():
-        if not SETTINGS[key].place:
+        if not SETTINGS[key].place and (key != "frontend" or text == kind):
             continue
-        if key not in allowed:
+        if key not in (*allowed, "classes"):
             raise InputError(
                 f"The setting {key} does not apply to this network, {description.architecture}. "
                 f"Remove it; those that apply are {', '.join(allowed)}."
@@ -181,7 +235,9 @@ def apply(description: Description, settings: Mapping[str, str]) -> Description:
         value = SETTINGS[key].read(text)
         if key in CONSTANTS:
             value = _per_channel(key, value, len(description.mean))
-        (fields[parents[0]] if parents else fields)[field] = value
+        elif key == "classes":
+            value = classes_in(value, get_track(description.track))
+        reduce(getitem, parents, fields)[field] = value
     try:
         return Description.model_validate(fields)
     except ValidationError as error:

@@ -52,6 +52,8 @@ class Stored:
         """Refuse weights that are not exactly those of the description."""
         try:
             expected = skeleton(self.description).state_dict()
+        except InputError:
+            raise
         except (ValueError, RuntimeError) as error:
             raise InputError(
                 f"The description in this file cannot be built: {error}. Export the model again."

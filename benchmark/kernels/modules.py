@@ -64,7 +64,7 @@ def _sequence(module: nn.Module) -> list[nn.Module]:
     if not is_plain(module):
         return [module]
     if type(module) is Network:
-        parts = [part for part in (module.normalize, module.frontend, module.backbone) if part is not None]
+        parts = list(module.children())
     elif isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
         parts = list(module)
     else:

@@ -1,10 +1,11 @@
 """What a model is, as data: everything that, with the weights, fixes the function. Imports no torch."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.data.tracks import Track, get_track
+from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.graph_description import GraphDescription
 
 Activation = Literal[
@@ -30,6 +31,11 @@ Standardization = Literal["channel", "sample", "none"]
 Positive = Annotated[float, Field(gt=0)]
 
 
+def omitted_at(default: object) -> Any:
+    """A field that is left out while it has this value. A model's hash covers its description's JSON."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -41,6 +47,16 @@ class Conv(Frozen):
     kernel: Kernel = 3
     groups: Count = 1
     bias: bool = False
+    frames: Kernel = omitted_at(1)  # the kernel's length in time
+    inner: Count | None = omitted_at(None)  # (2+1)D: the width between a convolution in space and one in time
+
+
+class Timing(Frozen):
+    """What a network for clips does along their frames. Every other stride acts on height and width."""
+
+    stem_stride: Stride = 1
+    pool: bool = True  # whether the stem's pool spans frames too
+    strides: tuple[Stride, ...]  # of each stage's first block
 
 
 class LCAFrontend(Frozen):
@@ -57,6 +73,7 @@ class LCAFrontend(Frozen):
     threshold: Literal["soft", "hard"] = "soft"
     nonnegative: bool = True
     padding: Literal["same", "valid"] = "same"
+    pad_time: bool = omitted_at(True)
 
     @property
     def name(self) -> str:
@@ -67,7 +84,7 @@ class FeatureFrontend(Frozen):
     """Features that were learned without labels, as an ordinary convolution and a ReLU: they do not compete."""
 
     kind: Literal["features"] = "features"
-    rule: Literal["lca", "krotov"]  # which learned them
+    rule: Literal["lca", "krotov"] | None = None  # which learned them, if that is known
     features: Features = 128
     kernel: Kernel | tuple[Kernel, Kernel, Kernel] = 7
     stride: Stride | tuple[Stride, Stride, Stride] = 2
@@ -75,7 +92,8 @@ class FeatureFrontend(Frozen):
 
     @property
     def name(self) -> str:
-        return f"{'LCANet-F' if self.rule == 'lca' else 'Krotov-Hebbian'}: {self.features} features"
+        family = {"lca": "LCANet-F", "krotov": "Krotov-Hebbian", None: "Convolution and ReLU"}[self.rule]
+        return f"{family}: {self.features} features"
 
 
 class VOneFrontend(Frozen):
@@ -88,6 +106,7 @@ class VOneFrontend(Frozen):
     stride: Stride = 4
     gain: Positive = 25
     noise: bool = True
+    noise_model: Literal["neuronal", "gaussian"] = omitted_at("neuronal")  # whether it grows with the response
     noise_scale: Positive = 0.35
     noise_level: Annotated[float, Field(ge=0)] = 0.07
 
@@ -127,6 +146,7 @@ class ConvNet(Frozen):
     head_pool: Literal["average", "max"] = "average"
     head_grid: Kernel = 1  # side of the pooled map that the head reads
     head_bias: bool = True
+    time: Timing | None = omitted_at(None)  # only for clips
 
 
 class Block(Frozen):
@@ -153,7 +173,7 @@ class ResNet(ConvNet):
 
     @model_validator(mode="after")
     def _one_stride_a_stage(self) -> Self:
-        if len(self.strides) != len(self.stages):
+        if any(len(each.strides) != len(self.stages) for each in (self, self.time) if each):
             raise ValueError(f"the network has {len(self.stages)} stages, and each needs one stride")
         return self
 
@@ -173,6 +193,9 @@ class ResNet(ConvNet):
         ):
             return f"WideResNet-{depth + 2}-{widths[0] // 16}"
         family = "PreActResNet" if self.preactivation else "ResNet"
+        if self.time:
+            is_factored = any(conv.inner for block in self.blocks for conv in block.convs)
+            family = f"{'(2+1)D' if is_factored else '3D'}-{family}"
         return f"{family}-{depth} ({'/'.join(map(str, widths))})"
 
 
@@ -210,12 +233,21 @@ class Description(Frozen):
     std: tuple[Positive, ...]
     frontend: Frontend | None = None
     backbone: Backbone
+    classes: tuple[str, ...] | None = omitted_at(None)  # the backbone's outputs, where their order is not the track's
 
-    @model_validator(mode="after")
-    def _constants_fit_the_track(self) -> Self:
-        if not len(self.mean) == len(self.std) == get_track(self.track).shape[0]:
-            raise ValueError("mean and std need one value for each of the track's channels")
-        return self
+    def checked_track(self) -> Track:
+        """Not part of validation: a stored card must stay readable where its track is absent or has changed."""
+        track = get_track(self.track)
+        has_time = self.backbone.time is not None if isinstance(self.backbone, ConvNet) else track.video
+        if not len(self.mean) == len(self.std) == track.shape[0]:
+            fault = "mean and std need one value for each of its channels"
+        elif has_time != track.video or (self.lca and not (self.lca.pad_time or track.video)):
+            fault = "one has images, and the other clips"
+        elif self.classes is not None and sorted(self.classes) != sorted(track.classes):
+            fault = "they have other classes"
+        else:
+            return track
+        raise InputError(f"The model does not fit the {track.name} track: {fault}.")
 
     @property
     def architecture(self) -> str:

@@ -46,8 +46,10 @@ class VOneCells(nn.Module):
         rates = torch.cat([simple.relu(), energy], dim=1) * cells.gain
         if not cells.noise:
             return rates
-        deviation = (rates * cells.noise_scale + (cells.noise_level + 1e-4)).sqrt()
         noise = torch.randn(rates.shape, dtype=rates.dtype, device=rates.device)  # the same in any memory layout
+        if cells.noise_model == "gaussian":
+            return rates.add(noise, alpha=cells.noise_scale).relu()
+        deviation = (rates * cells.noise_scale + (cells.noise_level + 1e-4)).sqrt()
         return torch.addcmul(rates, noise, deviation, value=1 / cells.noise_scale).relu()
 
 

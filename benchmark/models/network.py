@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.lca.layers import LCAConv
 from lcabench.benchmark.models.densenet import build_densenet
 from lcabench.benchmark.models.description import Backbone, DenseNet, Description, LCAFrontend, ModelCard, ResNet
@@ -30,6 +29,20 @@ class Normalize(nn.Module):
         return (pixels - self.mean) / self.std
 
 
+class Reorder(nn.Module):
+    """From logits in the order of the names `given` to that of the names `wanted`."""
+
+    columns: Tensor
+
+    def __init__(self, given: Sequence[str], wanted: Sequence[str]) -> None:
+        super().__init__()
+        places = {name: place for place, name in enumerate(given)}
+        self.register_buffer("columns", torch.tensor([places[name] for name in wanted], device="cpu"), persistent=False)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits[:, self.columns]
+
+
 class Network(nn.Module):
     """From [0, 1] pixels to logits. A new one is freshly initialised and trainable."""
 
@@ -37,15 +50,16 @@ class Network(nn.Module):
 
     def __init__(self, description: Description) -> None:
         super().__init__()
-        track = get_track(description.track)
+        track = description.checked_track()
         self.description = description
         self.normalize = Normalize(description.mean, description.std, len(track.shape))
         self.frontend = build_frontend(description.frontend, track.shape) if description.frontend else None
         self.backbone = _backbone(description.backbone, description.backbone_channels, len(track.classes))
+        self.reorder = Reorder(description.classes, track.classes) if description.classes else None
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.backbone(self.features(pixels))
-        return logits
+        return logits if self.reorder is None else self.reorder(logits)
 
     def features(self, pixels: Tensor) -> Tensor:
         """What the backbone reads."""

@@ -45,19 +45,30 @@ class Chain(nn.Sequential):
         self.net = net
         self.channels = channels
 
-    def add_conv(self, name: str, conv: Conv, stride: int = 1, pad_end: bool = False) -> None:
+    def layer(self, kind: str, *args: object, **options: object) -> nn.Module:
+        """torch's `Conv`, `MaxPool` and so on, for images or for clips."""
+        layer: nn.Module = getattr(nn, f"{kind}{3 if self.net.time else 2}d")(*args, **options)
+        return layer
+
+    def sides(self, time: int, space: int) -> tuple[int, ...]:
+        return (time, space, space) if self.net.time else (space, space)
+
+    def add_conv(self, name: str, conv: Conv, stride: int = 1, time_stride: int = 1, pad_end: bool = False) -> None:
+        if conv.inner:
+            self.add_conv(f"{name}_space", Conv(channels=conv.inner, kernel=conv.kernel, bias=conv.bias), stride)
+            self.add_norm(f"{name}_norm")
+            name, conv, stride = f"{name}_time", conv.model_copy(update={"kernel": 1}), 1
         padding = (conv.kernel - 1) // 2
         if pad_end and padding and stride > 1:
             self.add_module(f"{name}_pad", SamePad(conv.kernel, stride))
             padding = 0
-        layer = nn.Conv2d(
-            self.channels, conv.channels, conv.kernel, stride, padding, groups=conv.groups, bias=conv.bias
-        )
+        window = map(self.sides, (conv.frames, time_stride, (conv.frames - 1) // 2), (conv.kernel, stride, padding))
+        layer = self.layer("Conv", self.channels, conv.channels, *window, groups=conv.groups, bias=conv.bias)
         self.add_module(name, layer)
         self.channels = conv.channels
 
     def add_norm(self, name: str, activate: bool = True) -> None:
-        self.add_module(name, nn.BatchNorm2d(self.channels, self.net.norm_eps))
+        self.add_module(name, self.layer("BatchNorm", self.channels, self.net.norm_eps))
         if activate:
             self.add_module(f"{name}_activation", ACTIVATIONS[self.net.activation]())
 
@@ -67,11 +78,15 @@ def stem(net: ConvNet, channels: int) -> Chain:
     for index, conv in enumerate(net.stem):
         if index:
             chain.add_norm(f"norm{index - 1}")
-        chain.add_conv(f"conv{index}", conv, 1 if index else net.stem_stride)
+            chain.add_conv(f"conv{index}", conv)
+        else:
+            chain.add_conv("conv0", conv, net.stem_stride, net.time.stem_stride if net.time else 1)
     if net.stem_norm:
         chain.add_norm("norm")
     if net.stem_pool != "none":
-        chain.add_module("pool", nn.MaxPool2d(3, 2, 1) if net.stem_pool == "max3" else nn.MaxPool2d(2, ceil_mode=True))
+        in_space = (3, 2, 1) if net.stem_pool == "max3" else (2, 2, 0)  # window, stride, padding
+        window = map(chain.sides, in_space if net.time and net.time.pool else (1, 1, 0), in_space)
+        chain.add_module("pool", chain.layer("MaxPool", *window, ceil_mode=net.stem_pool == "max2"))
     return chain
 
 
@@ -79,8 +94,8 @@ def head(net: ConvNet, channels: int, classes: int) -> Chain:
     chain = Chain(net, channels)
     if net.final_norm:
         chain.add_norm("norm")
-    pool = nn.AdaptiveAvgPool2d if net.head_pool == "average" else nn.AdaptiveMaxPool2d
-    chain.add_module("pool", pool(net.head_grid))
+    pool = "AdaptiveAvgPool" if net.head_pool == "average" else "AdaptiveMaxPool"
+    chain.add_module("pool", chain.layer(pool, chain.sides(1, net.head_grid)))
     chain.add_module("flatten", nn.Flatten())
     chain.add_module("linear", nn.Linear(channels * net.head_grid**2, classes, net.head_bias))
     return chain

@@ -1,4 +1,6 @@
-"""Random changes to a training batch. They act on its last two axes, so all frames of a clip move together."""
+"""Random changes to a training batch. All frames of a clip move together."""
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +16,14 @@ def shifted(batch: Tensor) -> Tensor:
     corners = torch.randint(2 * reach + 1, (len(batch), 2)).tolist()
     padded = zip(F.pad(batch, [reach] * 4), corners, strict=True)
     return torch.stack([sample[..., top : top + height, left : left + width] for sample, (top, left) in padded])
+
+
+def cropped(batch: Tensor, sides: Sequence[int]) -> Tensor:
+    """A random window of each sample, on all axes after the channels."""
+    for axis, side in enumerate(map(min, sides, batch.shape[2:]), start=1):
+        starts = torch.randint(batch.shape[axis + 1] - side + 1, (len(batch),)).tolist()
+        batch = torch.stack([sample.narrow(axis, start, side) for sample, start in zip(batch, starts, strict=True)])
+    return batch
 
 
 def mirrored(batch: Tensor) -> Tensor:

@@ -3,21 +3,25 @@
 import math
 from functools import lru_cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim import lr_scheduler
 
-from lcabench.benchmark.attacks.losses import cross_entropy
+from lcabench.benchmark.attacks.bandits import bandits
+from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
 from lcabench.benchmark.attacks.norms import L2
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Network
-from lcabench.benchmark.protocol import PGDSettings
+from lcabench.benchmark.protocol import BanditsSettings, PGDSettings
 from lcabench.benchmark.subject import Batch, Subject
 from lcabench.benchmark.training.augmentation import mirrored, shifted
 from lcabench.benchmark.training.codes import Codes
 from lcabench.benchmark.training.loop import Run
-from lcabench.benchmark.training.recipe import ModelRecipe, PGDAdversary
+from lcabench.benchmark.training.recipe import BanditsAdversary, ModelRecipe, PGDAdversary
 
 ATTACK_PATH = 2.5  # radii that an adversary's steps add up to, as in Madry et al.
 
@@ -27,7 +31,7 @@ class _Trainee(nn.Module):
 
     def __init__(self, network: Network, half_precision: bool, device: torch.device) -> None:
         super().__init__()
-        is_video = next(network.backbone.parameters()).ndim == 5
+        is_video = network.description.checked_track().video
         self.layout = torch.channels_last_3d if is_video else torch.channels_last
         self.network = network.to(device)
         network.backbone.to(memory_format=self.layout)
@@ -46,20 +50,29 @@ def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> No
     if recipe.images:
         with run.seeded("images"):
             chosen = torch.randperm(len(dataset))[: recipe.images].sort().values.numpy()
-        dataset = Dataset(dataset.track, dataset.images[chosen], dataset.labels[chosen])
+        videos = None if dataset.videos is None else dataset.videos[chosen]
+        dataset = Dataset(dataset.track, dataset.images[chosen], dataset.labels[chosen], videos)
     trainee = _Trainee(network, recipe.half_precision, run.device)
     subject = recipe.adversary and Subject(trainee.eval(), dataset, run.device, recipe.batch_size, frozen=False)
     pixels_stay = recipe.augmentation != "crop" and not recipe.adversary
     codes = Codes(network, dataset, run) if network.description.lca and pixels_stay else None
 
-    batches = math.ceil(len(dataset) / recipe.batch_size)
-    optimiser = torch.optim.SGD(network.backbone.parameters(), momentum=0.9, weight_decay=recipe.weight_decay)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, recipe.peak_rate, total_steps=recipe.epochs * batches)
+    firsts, lengths = _runs_to_draw_from(dataset, recipe)
+    if len(firsts) < 2:
+        raise InputError(
+            f"Batch-norm cannot be trained on one sample. Add more to {dataset.track.name}'s training set."
+        )
+    batches = math.ceil(len(firsts) / recipe.batch_size)
+    optimiser = torch.optim.SGD(
+        network.backbone.parameters(), recipe.peak_rate, momentum=0.9, weight_decay=recipe.weight_decay
+    )
+    schedule = _schedule(optimiser, recipe, recipe.epochs * batches)
 
     @lru_cache(maxsize=1)
     def order(epoch: int) -> tuple[Tensor, ...]:
         with run.seeded("order", epoch):  # even batches: a small remainder would throw batch-norm's statistics off
-            return torch.randperm(len(dataset)).tensor_split(batches)
+            runs = torch.randperm(len(firsts))
+            return (firsts + torch.randint(2**62, firsts.shape) % lengths)[runs].tensor_split(batches)
 
     @torch.no_grad()
     def features_of(rows: Tensor, labels: Tensor) -> Tensor:
@@ -86,7 +99,23 @@ def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> No
     run.repeat(step, recipe.epochs * batches, [network, optimiser, schedule])
 
 
-def _attack(subject: Subject, batch: Batch, adversary: PGDAdversary) -> Tensor:
+def _runs_to_draw_from(dataset: Dataset, recipe: ModelRecipe) -> tuple[Tensor, Tensor]:
+    """The first row and the length of each. An epoch takes one row from every run."""
+    runs = dataset.videos if recipe.one_clip_a_video and dataset.videos is not None else np.arange(len(dataset))
+    _, firsts, lengths = np.unique(runs, return_index=True, return_counts=True)
+    return torch.from_numpy(firsts), torch.from_numpy(lengths)
+
+
+def _schedule(optimiser: torch.optim.Optimizer, recipe: ModelRecipe, steps: int) -> lr_scheduler.LRScheduler:
+    if recipe.schedule == "drops":
+        return lr_scheduler.StepLR(optimiser, math.ceil(steps / 4), gamma=0.1)
+    return lr_scheduler.OneCycleLR(optimiser, recipe.peak_rate, total_steps=steps)
+
+
+def _attack(subject: Subject, batch: Batch, adversary: PGDAdversary | BanditsAdversary) -> Tensor:
+    if isinstance(adversary, BanditsAdversary):
+        radii, budget = batch.pixels.new_full([len(batch)], adversary.radius), BanditsSettings(adversary.queries)
+        return bandits(subject, batch, radii, log_odds_of_error, stop_early=False, settings=budget).pixels
     settings = PGDSettings(steps=adversary.steps, step_fraction=ATTACK_PATH / adversary.steps)
     return pgd(subject, batch, L2, adversary.radius, cross_entropy, stop_early=False, settings=settings).pixels
 

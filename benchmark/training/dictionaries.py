@@ -6,9 +6,10 @@ from torch import Tensor
 
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.lca.dictionary import update_dictionary
-from lcabench.benchmark.lca.layers import LCAConv
+from lcabench.benchmark.lca.layers import LCAConv, standardise
 from lcabench.benchmark.models.frontends import build_lca
 from lcabench.benchmark.models.network import Normalize
+from lcabench.benchmark.training.augmentation import cropped
 from lcabench.benchmark.training.loop import Run
 from lcabench.benchmark.training.recipe import DictionaryRecipe
 
@@ -22,12 +23,15 @@ def learn_dictionary(recipe: DictionaryRecipe, dataset: Dataset, run: Run) -> Te
         layer = build_lca(recipe.layer, track.shape)
         if recipe.rule == "krotov":
             layer.weight.normal_()  # long at first, so that every feature gets its turn to win
-    layer.to(run.device)
+    layer.to(run.device).standardize = "none"  # a crop is cut from the sample as the layer would see all of it
     update = update_dictionary if recipe.rule == "lca" else _update_on_patches
 
     def step(number: int) -> None:
         pixels = dataset.pixels(torch.randint(len(dataset), (recipe.batch_size,)).numpy())
-        update(layer, normalize(torch.from_numpy(pixels).to(run.device)), recipe.rate * (1 - number / recipe.updates))
+        batch = standardise(normalize(torch.from_numpy(pixels).to(run.device)), recipe.layer.standardize)
+        update(
+            layer, cropped(batch, recipe.crop) if recipe.crop else batch, recipe.rate * (1 - number / recipe.updates)
+        )
 
     run.repeat(step, recipe.updates, [layer])
     return layer.weight.data.cpu()

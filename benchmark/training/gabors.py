@@ -20,11 +20,12 @@ EXTENT_COUNTS = np.array(  # across the stripes by row, along them by column
 )
 EXTENT_FREQUENCY_CORRELATION = 0.75
 FIELD_OF_VIEW = 2  # degrees; the original's 8 are for 224 pixels
+FINEST = 32  # pixels a degree, near the original's 28; large images cover more degrees
 
 
 def draw_gabors(cells: VOneFrontend, shape: tuple[int, ...], random: np.random.Generator) -> Tensor:
     """(filters, channels, side, side), in the order that `VOneCells` reads."""
-    count, channels, pixels_a_degree = cells.features, shape[0], shape[-1] / FIELD_OF_VIEW
+    count, channels, pixels_a_degree = cells.features, shape[0], min(shape[-1] / FIELD_OF_VIEW, FINEST)
     coupling = [[1, EXTENT_FREQUENCY_CORRELATION], [EXTENT_FREQUENCY_CORRELATION, 1]]
     across_rank, frequency_rank = ndtr(random.multivariate_normal([0, 0], coupling, count)).T
 

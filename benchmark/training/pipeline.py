@@ -4,15 +4,15 @@ import hashlib
 import shutil
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 import torch
 from filelock import FileLock
-from torch import Tensor
 
 from lcabench.benchmark.checkpoints.export import export_model
-from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.draws import draw_key, generator
 from lcabench.benchmark.errors import InputError
@@ -25,6 +25,7 @@ from lcabench.benchmark.training.dictionary_files import read_dictionary, write_
 from lcabench.benchmark.training.gabors import draw_gabors
 from lcabench.benchmark.training.loop import Run
 from lcabench.benchmark.training.recipe import DictionaryRecipe, ModelRecipe, Recipe
+from lcabench.benchmark.training.starts import Start
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def train(recipe: Recipe, seed: int, device: torch.device, sources: Sources | No
     dataset = datasets.ensure(track, "train")
     network = _untrained(recipe, seed, device, sources) if isinstance(recipe, ModelRecipe) else None
 
-    identity = hashlib.sha256(repr((recipe, seed, version("lcabench"))).encode())
+    identity = hashlib.sha256(repr((recipe, seed, version("lcabench"), _digest(dataset))).encode())
     for tensor in network.state_dict().values() if network else ():
         identity.update(tensor.numpy().tobytes())
     folder = cache_folder() / "training" / f"{recipe.name}-{identity.hexdigest()[:16]}"
@@ -61,30 +62,27 @@ def train(recipe: Recipe, seed: int, device: torch.device, sources: Sources | No
     return finished
 
 
+def _digest(dataset: Dataset) -> str:
+    """Of the training set itself: a track may be added again with other files, and the same test set."""
+    digest = hashlib.sha256(repr((dataset.track.shape, dataset.track.classes)).encode())
+    for array in chain([dataset.labels], [] if dataset.videos is None else [dataset.videos], dataset.images):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
 def _untrained(recipe: ModelRecipe, seed: int, device: torch.device, sources: Sources) -> Network:
     if sources.dictionary and not recipe.dictionary:
         raise InputError(f"{recipe.name} has no dictionary. Remove --dictionary, or choose an LCANet's recipe.")
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(draw_key(seed, "weights"))
         network = Network(recipe.model)
-    if network.frontend and (filters := next(network.frontend.parameters(), None)) is not None:
+    track = get_track(recipe.model.track)
+    start = sources.start or (train(recipe.start, seed, device) if recipe.start else None)
+    # A backbone is of no use behind other filters than those that it was trained with.
+    keeps_filters = start is not None and Start.read(start, track).give_to(network) and not sources.dictionary
+    if network.frontend and not keeps_filters and (filters := next(network.frontend.parameters(), None)) is not None:
         if isinstance(cells := recipe.model.frontend, VOneFrontend):
-            shape = get_track(recipe.model.track).shape
-            filters.copy_(draw_gabors(cells, shape, generator(draw_key(seed, "gabors"))).view_as(filters))
+            filters.copy_(draw_gabors(cells, track.shape, generator(draw_key(seed, "gabors"))).view_as(filters))
         elif recipe.dictionary:
             filters.copy_(read_dictionary(sources.dictionary or train(recipe.dictionary, seed, device), filters.shape))
-    if start := sources.start or (recipe.start and train(recipe.start, seed, device)):
-        _take_backbone(network, load_model(start).backbone.state_dict(), start)
     return network
-
-
-def _take_backbone(network: Network, weights: dict[str, Tensor], origin: Path) -> None:
-    """The first convolution stays fresh where it reads something else, and the head where the classes differ."""
-    own = network.backbone.state_dict()
-    fitting = {key: tensor for key, tensor in weights.items() if key in own and own[key].shape == tensor.shape}
-    if misfits := [key for key in {*own, *weights} - {*fitting} if not key.startswith(("stem.", "head."))]:
-        raise InputError(
-            f"{origin} has another backbone than this recipe: {min(misfits)} does not fit. "
-            "Start from a model of the same scale and depth."
-        )
-    network.backbone.load_state_dict(fitting, strict=False)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
-from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
+from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, Track, get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import (
     Description,
@@ -16,15 +15,15 @@ from lcabench.benchmark.models.description import (
     VOneFrontend,
 )
 from lcabench.benchmark.models.presets import describe_resnet
-from lcabench.benchmark.training.recipe import DictionaryRecipe, ModelRecipe, PGDAdversary, Recipe
+from lcabench.benchmark.training.recipe import LAMBDAS, DictionaryRecipe, ModelRecipe, PGDAdversary, Recipe, Scale
+from lcabench.benchmark.training.video_recipes import video_recipes
 
-Scale = Literal["paper", "small"]
-
-LAMBDAS = (0.1, 0.5, 1.0)
+SCALES: tuple[Scale, ...] = ("paper", "small")
 TRAINING_RADII = (0.25, 0.5, 1.0)
 
 
-def _cifar10(scale: Scale) -> Iterator[Recipe]:
+def _images(track: Track, scale: Scale) -> Iterator[Recipe]:
+    """The paper's CIFAR-10 models."""
     small = scale == "small"
     # Half the features allow steps of twice the size, so the small layer covers the same six time constants.
     lca = LCAFrontend(features=64, tau=50, iterations=300) if small else LCAFrontend()
@@ -32,15 +31,15 @@ def _cifar10(scale: Scale) -> Iterator[Recipe]:
     attack_steps = 2 if small else 20
 
     def resnet18(frontend: Frontend | None = None) -> Description:
-        return describe_resnet(CIFAR10, (16, 32, 64, 64) if small else (64, 128, 256, 512), (2, 2, 2, 2), frontend)
+        return describe_resnet(track, (16, 32, 64, 64) if small else (64, 128, 256, 512), (2, 2, 2, 2), frontend)
 
     standard = partial(ModelRecipe, epochs=60)
     robust = standard
     if small:
-        standard = partial(ModelRecipe, epochs=8, augmentation="shift", half_precision=True)
+        standard = partial(ModelRecipe, epochs=10, augmentation="shift", half_precision=True)
         robust = partial(ModelRecipe, epochs=5, half_precision=True)
 
-    features = partial(DictionaryRecipe, track=CIFAR10.name, layer=lca)
+    features = partial(DictionaryRecipe, track=track.name, layer=lca)
     dictionary = features(
         name="lca-dictionary",
         title="LCA dictionary",
@@ -111,15 +110,24 @@ def _digits() -> Iterator[Recipe]:
     yield recipe(name="digits-lcanet", title="Small LCANet", model=resnet(lca), dictionary=dictionary)
 
 
-RECIPES: dict[str, dict[str, Recipe]] = {
-    scale: {recipe.name: recipe for recipe in (*_cifar10(scale), *_digits())} for scale in ("paper", "small")
-}
+def all_recipes(scale: str = "paper", track: str | None = None, *, fine_tuning: bool = False) -> dict[str, Recipe]:
+    """Those for this track. Without one, those for CIFAR-10 and the digits."""
+    if (size := next((each for each in SCALES if each == scale.strip().lower()), None)) is None:
+        raise InputError(f"There is no scale {scale!r}. Choose from {', '.join(SCALES)}.")
+    chosen = get_track(track) if track else CIFAR10
+    recipes = [*video_recipes(chosen, size, fine_tuning)] if chosen.video else [*_images(chosen, size)]
+    if not track or chosen == DIGITS:
+        recipes += _digits()
+    return {recipe.name: recipe for recipe in recipes}
 
 
-def get_recipe(name: str, scale: str = "paper") -> Recipe:
-    if (recipes := RECIPES.get(scale.strip().lower())) is None:
-        raise InputError(f"There is no scale {scale!r}. Choose from {', '.join(RECIPES)}.")
-    spelled = name.strip().lower().replace("_", "-").replace("resnet-18", "resnet18").replace("dized", "dised")
+RECIPES: dict[str, dict[str, Recipe]] = {scale: all_recipes(scale) for scale in SCALES}
+
+
+def get_recipe(name: str, scale: str = "paper", track: str | None = None, *, fine_tuning: bool = False) -> Recipe:
+    recipes = all_recipes(scale, track, fine_tuning=fine_tuning)
+    spelled = name.strip().lower().replace("_", "-").replace("resnet-", "resnet").replace("dized", "dised")
     if recipe := recipes.get(spelled) or recipes.get(f"{spelled}.0"):
         return recipe
-    raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(recipes)}.")
+    advice = "" if track else " The video recipes need --track, as in --track ucf101."
+    raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(recipes)}.{advice}")

@@ -14,6 +14,9 @@ from lcabench.cli import options
 def train(
     recipe: Annotated[str, typer.Argument(help="Such as resnet18, lca-dictionary or lcanet-0.5; `list` shows all.")],
     scale: Annotated[str, typer.Option(help="paper, or small for a laptop.")] = "paper",
+    track: Annotated[
+        str | None, typer.Option(help="Train on this track, such as ucf101 or one of your own, and not on CIFAR-10.")
+    ] = None,
     output: Annotated[Path | None, typer.Option(dir_okay=False, help="[default: RECIPE.safetensors]")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 0,
     epochs: Annotated[int | None, typer.Option(min=1, help="For a model, in place of the recipe's.")] = None,
@@ -22,19 +25,20 @@ def train(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Use this one, and do not learn it first.")
     ] = None,
     start: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="Begin with this model's backbone.")
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Fine-tune this model, which may be of another track."),
     ] = None,
     device: options.Device = None,
 ) -> None:
     """Train a model or a dictionary. After a kill, the same command goes on where it stopped."""
     from lcabench.benchmark.data.files import replacing
     from lcabench.benchmark.training.recipe import DictionaryRecipe, ModelRecipe
-    from lcabench.benchmark.training.recipes import RECIPES, get_recipe
+    from lcabench.benchmark.training.recipes import all_recipes, get_recipe
 
     if recipe.strip().lower() == "list":
-        print("\n".join(f"{name:24}{each.title}" for name, each in RECIPES["paper"].items()))
+        print("\n".join(f"{name:24}{each.title}" for name, each in all_recipes(scale, track).items()))
         return
-    match chosen := get_recipe(recipe, scale):
+    match chosen := get_recipe(recipe, scale, track, fine_tuning=start is not None):
         case ModelRecipe() if not updates:
             chosen = replace(chosen, epochs=epochs or chosen.epochs)
         case DictionaryRecipe() if not epochs:

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
+from lcabench.benchmark.checkpoints.evidence.images import is_large
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
 
-BATCH = 32
+Classes = NDArray[np.int64]
+
+BATCH, LARGE_BATCH = 32, 4
 LOOKS = (128, 256, 512, 1000)  # the images after which a claim may be settled
 DEVIATIONS = 3.5  # a true claim fails about once in a thousand times
 ALLOWANCE = 0.01  # for rounding, and for figures from a validation set
@@ -18,7 +23,8 @@ CLOSE = 0.02  # an estimate this near to the claim ends the check early
 
 def check_claim(network: nn.Module, dataset: Dataset, device: torch.device, percent: float) -> None:
     claim = percent / 100
-    for correct, total in _counts(network, dataset, device):
+    for answers, labels in _looks(network, dataset, device):
+        correct, total = int((answers == labels).sum()), len(labels)
         gap = abs(correct / total - claim)
         if gap > ALLOWANCE + DEVIATIONS * _deviation(claim, total):
             advice = "Give it in percent. " if percent <= 1 else ""
@@ -32,9 +38,10 @@ def check_claim(network: nn.Module, dataset: Dataset, device: torch.device, perc
 
 
 def is_above_chance(network: nn.Module, dataset: Dataset, device: torch.device) -> bool:
-    correct, total = next(_counts(network, dataset, device))
-    chance = 1 / len(dataset.track.classes)
-    return correct / total > chance + 2 * DEVIATIONS * _deviation(chance, total)
+    answers, labels = next(_looks(network, dataset, device))
+    # Where classes are uneven, always naming a large one is still chance.
+    chance = max(1 / len(dataset.track.classes), float((answers[:, None] == labels).mean()))
+    return float((answers == labels).mean()) > chance + 2 * DEVIATIONS * _deviation(chance, len(labels))
 
 
 def _deviation(rate: float, total: int) -> float:
@@ -42,12 +49,11 @@ def _deviation(rate: float, total: int) -> float:
 
 
 @torch.no_grad()
-def _counts(network: nn.Module, dataset: Dataset, device: torch.device) -> Iterator[tuple[int, int]]:
+def _looks(network: nn.Module, dataset: Dataset, device: torch.device) -> Iterator[tuple[Classes, Classes]]:
+    """The answers so far, and their labels."""
     order = torch.randperm(len(dataset), generator=torch.Generator().manual_seed(0))[: LOOKS[-1]]
-    network, correct, total = network.to(device), 0, 0
-    for rows in order.split(BATCH):
-        answers = network(torch.from_numpy(dataset.pixels(rows.numpy())).to(device)).argmax(dim=1)
-        correct += int((answers.cpu().numpy() == dataset.labels[rows.numpy()]).sum())
-        total += len(rows)
-        if total in LOOKS or total == len(order):
-            yield correct, total
+    network, answers = network.to(device), list[int]()
+    for rows in order.split(LARGE_BATCH if is_large(dataset.track) else BATCH):
+        answers += network(torch.from_numpy(dataset.pixels(rows.numpy())).to(device)).argmax(dim=1).tolist()
+        if len(answers) in (*LOOKS, len(order)):
+            yield np.array(answers), dataset.labels[order[: len(answers)].numpy()]

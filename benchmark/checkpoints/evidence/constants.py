@@ -4,6 +4,7 @@ Only a convolution lies between the input and that layer, so its statistics unde
 from the mean and covariance of the image patches.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -20,6 +21,7 @@ from lcabench.benchmark.data.tracks import Track
 
 NEAR = 0.25  # constants that miss by more than this explain nothing
 SAME = 0.03  # sets that differ by less, in deviations, are one set to the fingerprint
+PATCH_WORK = 3 * 10**10  # multiplications for one covariance; beyond them the patches are sampled
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,14 @@ def in_use(track: Track) -> list[Constants]:
         return Constants((mean,) * channels, (std,) * channels, usual)
 
     sets = [uniform(0, 1, usual=True), uniform(0.5, 0.5, usual=True), Constants(track.mean, track.std)]
-    if channels == 3:
+    if channels == 3 and track.video:
+        sets += [
+            Constants((0.4345, 0.4051, 0.3775), (0.2768, 0.2713, 0.2737)),  # 3D-ResNets-PyTorch, for Kinetics
+            Constants((0.4477, 0.4209, 0.3906), (0.2767, 0.2695, 0.2714), usual=False),  # and for ActivityNet
+            Constants((0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)),  # torchvision's video models
+            Constants((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
+        ]
+    elif channels == 3:
         sets += [
             Constants((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),  # kuangliu/pytorch-cifar
             Constants((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet
@@ -62,7 +71,7 @@ def in_use(track: Track) -> list[Constants]:
     else:
         sets += [uniform(0.1307, 0.3081), uniform(0, 1 / 16)]  # MNIST; the digits as scikit-learn counts them
     centred = [Constants(track.mean, (std,) * channels, usual=False) for std in (1, 1 / 255)]
-    return [*sets, *centred, uniform(0.5, 0.25), uniform(0.5, 1), uniform(0, 1 / 255)]
+    return [*dict.fromkeys(sets), *centred, uniform(0.5, 0.25), uniform(0.5, 1), uniform(0, 1 / 255)]
 
 
 @dataclass(frozen=True)
@@ -84,15 +93,15 @@ class Fit:
 class FirstLayer:
     weight: Tensor
     bias: Tensor | None
-    stride: int
+    stride: tuple[int, ...]
     recorded: Statistics
     views: Sequence[View]  # the two usual ones first
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
         """Of the maps whose weighted sum is the output: for each colour, the response to it and to a constant."""
-        width, colours, kernel, _ = self.weight.shape
-        filters = torch.zeros(width, 2, colours, colours + 1, kernel**2, dtype=torch.float64)
+        (width, colours), kernel = self.weight.shape[:2], tuple(self.weight.shape[2:])
+        filters = torch.zeros(width, 2, colours, colours + 1, math.prod(kernel), dtype=torch.float64)
         for colour in range(colours):
             filters[:, 0, colour, colour] = filters[:, 1, colour, -1] = self.weight[:, colour].flatten(1)
         filters = filters.view(width, 2 * colours, -1)
@@ -140,12 +149,21 @@ def _around(known: Constants) -> list[Constants]:
 
 
 @lru_cache(maxsize=16)
-def _patch_moments(view: View, kernel: int, stride: int) -> tuple[Tensor, Tensor]:
+def _patch_moments(view: View, kernel: tuple[int, ...], stride: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     shown = view.planes[:, -1:]
     blanked = torch.cat([view.planes[:, :-1] * shown, shown], dim=1)
     total, products, count = torch.zeros(1).double(), torch.zeros(1).double(), 0
+    size, random = blanked.shape[1] * math.prod(kernel), torch.Generator().manual_seed(0)
+    most = max(1, PATCH_WORK // size**2 // len(blanked))  # patches of each sample
     for chunk in blanked.split(16):
-        patches = F.unfold(chunk, kernel, padding=(kernel - 1) // 2, stride=stride)
+        windows = F.pad(chunk, [(side - 1) // 2 for side in reversed(kernel) for _ in range(2)])
+        for side, step in zip(kernel, stride, strict=True):
+            windows = windows.unfold(2, side, step).movedim(2, -1)
+        windows = windows.permute(0, 1, *range(2, windows.ndim, 2), *range(3, windows.ndim, 2))  # taps, then places
+        if math.prod(places := windows.shape[-len(kernel) :]) > most:
+            chosen = [torch.randint(side, (most,), generator=random) for side in places]
+            windows = windows[..., *chosen]
+        patches = windows.reshape(len(chunk), size, -1)
         total = total + patches.sum((0, 2))
         products = products + (patches @ patches.mT).double().sum(0)
         count += len(chunk) * patches.shape[2]

@@ -1,16 +1,24 @@
-"""Test images as a network would have met them in training, ordered so that a few stand for all."""
+"""Test images or clips as a network would have met them in training, ordered so that a few stand for all."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.data.tracks import Track
+from lcabench.benchmark.lca.layers import standardise
 
 POOL = 1500  # images to choose from
 CHOSEN = 256
+LARGE = 3 * 64 * 64  # values of a sample, above which fewer must do
+LARGE_POOL, LARGE_CHOSEN = 512, 48
 
 
 @dataclass(frozen=True)
@@ -40,30 +48,64 @@ class View:
 
     def inputs(self, rows: slice, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
         pixels, shown = self.planes[rows, :-1], self.planes[rows, -1:]
-        return (pixels - torch.tensor(mean).view(-1, 1, 1)) / torch.tensor(std).view(-1, 1, 1) * shown
+        each = (-1, *[1] * (pixels.ndim - 2))
+        return (pixels - torch.tensor(mean).view(each)) / torch.tensor(std).view(each) * shown
+
+
+def is_large(track: Track) -> bool:
+    return math.prod(track.shape) > LARGE
 
 
 @lru_cache(maxsize=2 * len(AUGMENTATIONS))
 def view(dataset: Dataset, augmentation: Augmentation) -> View:
-    pixels = torch.from_numpy(dataset.pixels(slice(POOL)))
-    planes = _augment(torch.cat([pixels, torch.ones_like(pixels[:, :1])], dim=1), augmentation)
+    rows = _pool(dataset)
+    planes = _augment(_planes(dataset, rows), augmentation)
     chosen = _representative(_traits(planes), min(CHOSEN, len(planes)))
-    return View(planes[chosen], torch.from_numpy(dataset.labels[chosen]))
+    return View(planes[chosen], torch.from_numpy(dataset.labels[rows[chosen]]))
 
 
 def enlarged(small: View, factor: int) -> View:
-    count = CHOSEN // 2 // factor
-    return View(F.interpolate(small.planes[:count], scale_factor=factor, mode="bilinear"), small.labels[:count])
+    count = max(1, len(small.labels) // 2 // factor)
+    return View(
+        _resized(small.planes[:count], [factor * side for side in small.planes.shape[-2:]]), small.labels[:count]
+    )
+
+
+def standardised(plain: View, over: str) -> View:
+    return View(torch.cat([standardise(plain.planes[:, :-1], over), plain.planes[:, -1:]], dim=1), plain.labels)
 
 
 def shifted(maps: Tensor) -> Tensor:
     """Padded with zeros by an eighth of the side, and cropped. Any few rows have a fair mix of offsets."""
-    side, margin = maps.shape[-1], maps.shape[-1] // 8
+    (height, width), margin = maps.shape[-2:], maps.shape[-1] // 8
     rows = torch.arange(len(maps))
     top, left = (
         ((0.5 + rows * step) % 1 * (2 * margin + 1)).long() for step in (0.7548777, 0.5698403)
     )  # Roberts' sequence
-    return F.pad(maps, (margin,) * 4).unfold(2, side, 1).unfold(3, side, 1)[rows, :, top, left]
+    crops = F.pad(maps.flatten(1, -3), (margin,) * 4).unfold(2, height, 1).unfold(3, width, 1)
+    return crops[rows, :, top, left].view(maps.shape)
+
+
+@lru_cache(maxsize=2)
+def _pool(dataset: Dataset) -> NDArray[np.intp]:
+    """The rows that a view is chosen from."""
+    large, rows = is_large(dataset.track), np.arange(len(dataset))
+    if 2 * np.count_nonzero(np.diff(dataset.labels)) < len(dataset):  # sorted by class, so no prefix is fair
+        rows = np.random.default_rng(0).permutation(rows)
+    if not large:
+        return rows[:POOL]
+    rows = rows[:LARGE_POOL]
+    traits = torch.cat([_traits(_planes(dataset, rows[at : at + 8])) for at in range(0, len(rows), 8)])
+    return rows[_representative(traits, min(LARGE_CHOSEN, len(rows)))]
+
+
+def _planes(dataset: Dataset, rows: NDArray[np.intp]) -> Tensor:
+    pixels = torch.from_numpy(dataset.pixels(rows))
+    return torch.cat([pixels, torch.ones_like(pixels[:, :1])], dim=1)
+
+
+def _resized(planes: Tensor, sides: Sequence[int]) -> Tensor:
+    return F.interpolate(planes.flatten(1, -3), list(sides), mode="bilinear").view(*planes.shape[:-2], *sides)
 
 
 def _augment(planes: Tensor, augmentation: Augmentation) -> Tensor:
@@ -71,13 +113,14 @@ def _augment(planes: Tensor, augmentation: Augmentation) -> Tensor:
     if augmentation.crop:
         planes = shifted(planes)
         planes[:, -1].clamp_(min=float(augmentation.black))
-        planes[::2] = planes[::2].flip(3)
+        planes[::2] = planes[::2].flip(-1)
     if augmentation.zoom:
-        planes = F.interpolate(planes[..., 1:-1, 1:-1], side, mode="bilinear")
+        planes = _resized(planes[..., 1:-1, 1:-1], planes.shape[-2:])
     if augmentation.cutout:
         offsets = torch.arange(side) - torch.randint(side, (2, len(planes), 1), generator=random)
         rows, columns = (-side // 4 <= offsets) & (offsets < side // 4)
-        planes = planes * ~(rows[:, None, :, None] & columns[:, None, None, :])
+        square = rows[:, :, None] & columns[:, None, :]
+        planes = planes * ~square.view(len(planes), *[1] * (planes.ndim - 3), side, side)
     return planes
 
 
@@ -86,12 +129,12 @@ def _traits(planes: Tensor) -> Tensor:
     pixels = planes[:, :-1]
     grey = pixels.mean(1, keepdim=True)
     colours = (pixels - grey).flatten(2)
-    edges = [grey.diff(n, dim=axis).flatten(1) for n in (1, 2) for axis in (2, 3)]
+    edges = [grey.diff(n, dim=axis).flatten(1) for n in (1, 2) for axis in range(2, grey.ndim) if grey.shape[axis] > n]
     detail = torch.stack([edge.square().mean(1) for edge in edges], dim=1)
     contrast = grey.flatten(1).var(1, keepdim=True)
     power = [colours.square().mean(2), grey.flatten(1).square().mean(1, keepdim=True), contrast, detail]
     relative = (detail / (contrast + 1e-4)).sqrt()  # what is left once LCA has standardised the image
-    return torch.cat([planes.mean((2, 3)), *power, detail.sqrt(), relative], dim=1)
+    return torch.cat([planes.flatten(2).mean(2), *power, detail.sqrt(), relative], dim=1)
 
 
 def _representative(traits: Tensor, count: int) -> list[int]:

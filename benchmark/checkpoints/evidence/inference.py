@@ -10,10 +10,16 @@ import torch
 from lcabench.benchmark.checkpoints.evidence.accuracy import is_above_chance
 from lcabench.benchmark.checkpoints.evidence.constants import Fit
 from lcabench.benchmark.checkpoints.evidence.fingerprint import is_blank, recorded, training_steps
+from lcabench.benchmark.checkpoints.evidence.frontends import (
+    ask_whether_features_compete,
+    misfit_without_competition,
+    require_declared,
+    unsearched,
+)
 from lcabench.benchmark.checkpoints.evidence.images import CROP, PLAIN, view
 from lcabench.benchmark.checkpoints.evidence.normalisation import settle_constants
 from lcabench.benchmark.checkpoints.evidence.probe import Guess, Probe
-from lcabench.benchmark.checkpoints.evidence.search import Search, Verdict
+from lcabench.benchmark.checkpoints.evidence.search import STRONG, Search, Verdict
 from lcabench.benchmark.checkpoints.layers import USE_ONNX
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply, value_of
 from lcabench.benchmark.checkpoints.stored import Stored
@@ -24,6 +30,7 @@ from lcabench.benchmark.models.network import assemble
 
 BRIEF = 100  # training steps, too few for the statistics to settle
 SCALES = ("stem.stride", "stem.pool", "strides")  # an enlarged input can pass for less of these
+TIME_SCALES = ("time.stem_stride", "time.pool", "time.strides")  # longer or faster clips can pass for others
 # Median residuals of a batch-norm. Right settings leave 0.01 to 0.05. Weights that changed after the statistics were
 # taken raise all layers alike; wrong wiring raises a few.
 TIGHT, LOOSE, WRONG = 0.06, 0.15, 0.3
@@ -46,13 +53,18 @@ class Inference:
         self.findings = Findings()
 
     def run(self) -> Findings:
+        require_declared(self.declared, self.open)
         found = None if self.declared.frontend else settle_constants(self.model, self.dataset, self.settings)
         if found:
             self.findings = Findings(found.inferred, found.warnings)
         if is_blank(self.model.weights):
             return self._unexplained(0, len(recorded(self.model.weights)), maybe_new=True)
+        if (plain := self._misfit_without_competition()) < OUTLIER:
+            raise ask_whether_features_compete()
         probe, verdicts = self._search(found.fit if found else None)
         best, misfits = probe.guess.description, probe.misfits()
+        if plain < min(WRONG, STRONG * misfits[0]):
+            raise ask_whether_features_compete()
         typical, worst = median(misfits), max(misfits)
         steps = training_steps(self.model.weights)
         maybe_new = steps < BRIEF and (steps > 0 or misfits[0] > TIGHT)  # old files count no steps
@@ -62,7 +74,8 @@ class Inference:
             or (worst > LOOSE and self._is_chance(best))
         ):
             return self._unexplained(misfits.index(worst), len(misfits), maybe_new)
-        if questions := self._record(best, verdicts, is_exact=found is None or (found.is_clear and worst < TIGHT)):
+        is_exact = (found.is_clear and worst < TIGHT) if found else (worst < TIGHT or not unsearched(best))
+        if questions := self._record(best, verdicts, is_exact):
             unsettled = [key for key in verdicts if key in self.open and key not in self.findings.inferred]
             keeps_usual = all(value_of(best, key) == value_of(self.declared, key) for key in unsettled)
             if steps < BRIEF and keeps_usual and self._is_chance(best):
@@ -78,6 +91,13 @@ class Inference:
             )
         return self.findings
 
+    def _misfit_without_competition(self) -> float:
+        """Infinite unless the first layer is merely taken for LCA."""
+        is_stated = any(key == "frontend" or key.startswith("lca.") for key in self.settings)
+        if is_stated or not self.declared.lca or unsearched(self.declared):
+            return math.inf
+        return misfit_without_competition(self.declared, self.model.weights, self.dataset, self.device)
+
     def _search(self, fit: Fit | None) -> tuple[Probe, dict[str, Verdict]]:
         """A fit of the constants has already shown how training augmented the images. Without one, search that too."""
         plain = view(self.dataset, PLAIN)
@@ -89,7 +109,7 @@ class Inference:
     def _record(self, best: Description, verdicts: dict[str, Verdict], is_exact: bool) -> list[str]:
         """Note what was inferred, and return the questions that remain."""
         questions = []
-        if best.frontend:
+        if best.frontend and "mean" in verdicts:
             verdicts = verdicts | {"std": verdicts["mean"]}
         for key, verdict in verdicts.items():
             value, declared = value_of(best, key), value_of(self.declared, key)
@@ -106,6 +126,8 @@ class Inference:
                 questions.append(f"{key} (perhaps {' or '.join([value, *others])})")
             elif value != declared and key in SCALES and not is_exact and _shrinking(best) < _shrinking(self.declared):
                 questions.append(f"{key} (perhaps {value}; if the model resizes its input, export it to ONNX instead)")
+            elif value != declared and key in TIME_SCALES and not is_exact:
+                questions.append(f"{key} (perhaps {value}, or {declared} if it was trained on other clips)")
             elif verdict.proven or value != declared:
                 self.findings.inferred[key] = value
         return questions
@@ -123,6 +145,8 @@ class Inference:
             return self.findings
         if lca := [key for key in self.open if key.startswith("lca.")]:
             cause = f"Set those of {', '.join(lca)} that differ from the paper's."
+        elif self.dataset.track.video:
+            cause = "The model may have been trained on clips of another size or length, or be wired in another way."
         else:
             cause = "The model may lack a block, resize its input, or be wired in another way."
         raise InputError(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from lcabench.benchmark.checkpoints.evidence.constants import DEEPMIND, Constants, FirstLayer, Fit, in_use
 from lcabench.benchmark.checkpoints.evidence.fingerprint import is_blank, recorded
-from lcabench.benchmark.checkpoints.evidence.images import AUGMENTATIONS, enlarged, view
+from lcabench.benchmark.checkpoints.evidence.images import AUGMENTATIONS, enlarged, standardised, view
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply
 from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data.datasets import Dataset
@@ -14,7 +14,7 @@ from lcabench.benchmark.models.description import ConvNet, ResNet
 from lcabench.benchmark.models.network import skeleton
 
 EXACT = 0.03  # the misfit that sampling alone leaves
-LARGEST_KERNEL = 15  # the patches' covariance grows with its fourth power
+MOST_TAPS = {4: 15 * 15, 5: 7 * 7 * 7}  # by the kernel's rank; the patches' covariance grows with their square
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,12 @@ def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str
             raise ask_for_constants("its batch-norm statistics do not tell")
         return Normalisation()
     standing = first.contenders(in_use(dataset.track))
-    if (len(standing) != 1 or standing[0].misfit > EXACT) and "claimed_accuracy" not in settings:
-        _refuse_other_input(first, [given, *in_use(dataset.track)])
+    if len(standing) != 1 or standing[0].misfit > EXACT:
+        sets = [given, *in_use(dataset.track)]
+        if "frontend" not in settings:
+            _ask_about_standardisation(first, sets)
+        if "claimed_accuracy" not in settings:
+            _refuse_other_input(first, sets)
     if not wanted:
         return _confirm(first.best([given]), standing, by_user=any(key in settings for key in CONSTANTS))
     if len(standing) != 1:
@@ -65,14 +69,32 @@ def _confirm(given: Fit, standing: list[Fit], by_user: bool) -> Normalisation:
     return Normalisation(standing[0], is_clear=True, warnings=[f"{doubt} as declared."])
 
 
+def _ask_about_standardisation(first: FirstLayer, sets: list[Constants]) -> None:
+    """It leaves no keys, and would pass for a smaller std."""
+    none = Constants((0.0,) * len(sets[0].mean), (1.0,) * len(sets[0].mean))
+    fits = {
+        over: replace(first, views=[standardised(x, over) for x in first.views[:2]]).best([none])
+        for over in ("channel", "sample")
+    }
+    over = min(fits, key=lambda over: fits[over].misfit)
+    if fits[over].is_near and _displaces(fits[over], first.best(sets)):
+        raise InputError(
+            f"The batch-norm statistics show that this model standardises each {over} of its input. Set "
+            f"frontend=standardize and frontend.standardize={over}. If it does not, set frontend=none."
+        )
+
+
+def _displaces(fit: Fit, own: Fit) -> bool:
+    return fit.beats(own) or (fit.is_near and 2 * fit.misfit < own.misfit)
+
+
 def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
     """Either would otherwise pass for other constants or strides."""
     others = {"enlarges its input": replace(first, views=[enlarged(x, n) for x in first.views[:2] for n in (2, 4)])}
     if first.weight.shape[1] > 1:
         others["takes BGR images"] = replace(first, weight=first.weight.flip(1))
     for habit, other in others.items():
-        fit, own = other.best(sets), first.best(sets)
-        if fit.beats(own) or (fit.is_near and 2 * fit.misfit < own.misfit):
+        if _displaces(other.best(sets), first.best(sets)):
             raise InputError(
                 f"The batch-norm statistics show that this model {habit}. Put that step inside the module, and upload "
                 "ONNX: `lcabench.export_model(model, 'model.onnx')`. If it does not, set claimed_accuracy to confirm."
@@ -81,11 +103,21 @@ def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
 
 def _first_layer(model: Stored, dataset: Dataset) -> FirstLayer | None:
     net = model.description.backbone
-    weight, bias = (model.weights.get(f"backbone.stem.conv0.{name}") for name in ("weight", "bias"))
-    if not isinstance(net, ConvNet) or weight is None or net.stem[0].kernel > LARGEST_KERNEL or is_blank(model.weights):
+    if not isinstance(net, ConvNet) or not net.stem or is_blank(model.weights):
         return None
-    if net.stem_pool != "none" and not net.stem_norm and len(net.stem) == 1:  # the pool comes first
+    is_factored = bool(net.stem[0].inner)
+    path = f"backbone.stem.conv0{'_space' * is_factored}"
+    weight, bias = model.weights[f"{path}.weight"], model.weights.get(f"{path}.bias")
+    pool_comes_first = net.stem_pool != "none" and not (net.stem_norm or is_factored or net.stem[1:])
+    if pool_comes_first or weight[0, 0].numel() > MOST_TAPS[weight.ndim]:
         return None
+    in_time = [1 if is_factored else net.time.stem_stride] if net.time else []
     statistics = recorded(model.weights)
     first = next(statistics[path] for path, _ in skeleton(model.description).named_modules() if path in statistics)
-    return FirstLayer(weight, bias, net.stem_stride, first, [view(dataset, each) for each in AUGMENTATIONS])
+    return FirstLayer(
+        weight,
+        bias,
+        (*in_time, net.stem_stride, net.stem_stride),
+        first,
+        [view(dataset, each) for each in AUGMENTATIONS],
+    )

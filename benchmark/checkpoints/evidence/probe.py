@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lcabench.benchmark.checkpoints.evidence.fingerprint import recorded
-from lcabench.benchmark.checkpoints.evidence.images import View, shifted
+from lcabench.benchmark.checkpoints.evidence.images import View, is_large, shifted
 from lcabench.benchmark.checkpoints.evidence.trace import Candidate, Trace
 from lcabench.benchmark.checkpoints.networks import Weights
+from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import Description
 from lcabench.benchmark.models.frontends import build_frontend
@@ -19,6 +20,7 @@ from lcabench.benchmark.models.frontends import build_frontend
 WORK = 5e9  # multiplications in the longest pass; a count, not a time, so that every machine decides alike
 FEW, MANY = 16, 128  # images
 FEW_CODES, MANY_CODES = 8, 24  # LCA costs more than most backbones
+FEW_LARGE, MANY_LARGE_CODES = 8, 16  # of clips or large images, each of which has many more positions
 WINDOW = 7  # batch-norms that judge a setting, from the unit where it first acts
 
 
@@ -67,10 +69,13 @@ class Probe:
         self._batches: dict[tuple[object, int], Tensor] = {}
         self._anchors: dict[object, Guess] = {}
         self.guess, self._candidate, self._traces = guess, self._build(guess), dict[int, Trace]()
-        if guess.description.frontend:
-            self.few, self.many = FEW_CODES, MANY_CODES
+        large = is_large(get_track(guess.description.track))
+        if guess.description.lca or (large and guess.description.frontend):
+            self.few, self.many = FEW_CODES, MANY_LARGE_CODES if large else MANY_CODES
         else:
-            self.few, self.many = FEW, min(max(int(WORK * FEW / self._own(FEW).work), 2 * FEW), MANY)
+            self.few = FEW_LARGE if large else FEW
+            self.many = min(max(int(WORK * self.few / self._own(self.few).work), 2 * FEW), MANY)
+        self.most = self.many if large else MANY
 
     def adopt(self, guess: Guess) -> None:
         self.guess, self._candidate = guess, self._build(guess)
@@ -117,7 +122,7 @@ class Probe:
         lca = self.guess.description.lca
         kind = lca and (lca.stride, lca.standardize == "none")  # but these change the noise too
         anchor = self._anchors.setdefault((guess.view, guess.shifts_code, kind), feed)
-        return measure(guess, count) + measure(anchor, MANY) - measure(anchor, count)
+        return measure(guess, count) + measure(anchor, self.most) - measure(anchor, count)
 
     def _build(self, guess: Guess) -> Candidate:
         return Candidate(guess.description, self.weights, self.recorded, self.device)
@@ -137,11 +142,11 @@ class Probe:
     @torch.no_grad()
     def _encoded(self, guess: Guess, count: int) -> Tensor:
         description, known = guess.description, self._inputs.get(guess.inlet, torch.empty(0, device=self.device))
-        if len(known) < count:
+        if len(known) < min(count, len(guess.view.labels)):
             x = guess.view.inputs(slice(len(known), count), description.mean, description.std).to(self.device)
             if description.frontend:
                 layer = build_frontend(description.frontend, x.shape[1:])
-                layer.load_state_dict({"weight": self.weights["frontend.weight"]})
+                layer.load_state_dict({key: self.weights[f"frontend.{key}"] for key in layer.state_dict()})
                 x = layer.to(self.device)(x)
             known = self._inputs[guess.inlet] = torch.cat([known, x])
         return known[:count]

@@ -11,12 +11,18 @@ from lcabench.benchmark.models.description import ConvNet, Description, ResNet
 # In the order in which they act, since a wrong early setting blurs the evidence for a later one.
 ORDER = (
     *("lca.stride", "lca.standardize", "lca.lambda", "mean", "lca.iterations", "lca.threshold", "lca.nonnegative"),
-    *("lca.padding", "stem.pool", "stem.stride", "activation", "concatenation", "shortcut.input", "shortcut.padding"),
-    *("strides", "stride_at", "shortcut", "padding"),
+    *("lca.padding", "stem.pool", "stem.stride", "time.pool", "time.stem_stride", "activation", "concatenation"),
+    *("shortcut.input", "shortcut.padding", "strides", "time.strides", "stride_at", "shortcut", "padding"),
 )
 LAMBDAS = (0.1, 0.25, 0.5, 1.0)  # those of the paper and of lcapt
 RARE_LAMBDAS = (0.01, 0.05, 0.15, 0.2, 0.3, 0.4, 0.6, 0.75, 1.25, 1.5, 2.0)
-NUMBERS = {"lca.stride": (1, 2, 4), "lca.iterations": (200, 600, 1000), "stem.stride": (1, 2), "norm.eps": (1e-5, 1e-3)}
+NUMBERS = {
+    "lca.stride": (1, 2, 4),
+    "lca.iterations": (200, 600, 1000),
+    "stem.stride": (1, 2),
+    "time.stem_stride": (1, 2),
+    "norm.eps": (1e-5, 1e-3),
+}
 # Values so common that the evidence must rule them out. Any other is taken only on strong evidence.
 COMMON = {
     "activation": ("relu", "silu"),
@@ -57,9 +63,10 @@ def _lambdas(own: float) -> Iterator[Rival]:
 
 
 def _values(description: Description, key: str) -> list[str]:
-    net = description.backbone
-    if key == "strides" and isinstance(net, ResNet):
-        strides = net.strides
+    if key == "time.pool" and value_of(description, "stem.pool") == "none":
+        return []
+    if key in ("strides", "time.strides"):
+        strides = SETTINGS[key].read(value_of(description, key))
         return [
             spell((*strides[:at], 2 if stride == 1 else 1, *strides[at + 1 :])) for at, stride in enumerate(strides)
         ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from lcabench.benchmark.checkpoints.evidence.frontends import unsearched
 from lcabench.benchmark.checkpoints.evidence.images import View
 from lcabench.benchmark.checkpoints.evidence.probe import Guess, Lead, Probe
 from lcabench.benchmark.checkpoints.evidence.rivals import ORDER, Rival, rivals
@@ -28,7 +29,7 @@ class Search:
     def __init__(self, probe: Probe, feeds: Sequence[tuple[View, bool]]) -> None:
         """`feeds` are the ways in which training may have fed the network, as a guess's `view` and `shifts_code`."""
         self.probe, self.feeds, self.start = probe, feeds, probe.guess.description
-        self.keys = [key for key in ORDER if key in applicable(self.start)]
+        self.keys = [key for key in ORDER if key in applicable(self.start) and key not in unsearched(self.start)]
         self._leads: dict[Guess, Lead] = {}
 
     def run(self) -> dict[str, Verdict]:
@@ -44,7 +45,7 @@ class Search:
         # Statistics that lag behind the weights lean towards rare values, and most of all towards more stride.
         bar = OVERWHELMING if median(self.probe.misfits()) > SETTLED else NOTABLE
         for key in filter(self._has_moved, self.keys):
-            self._retreat(key, OVERWHELMING if key in ("stem.stride", "strides") else bar)
+            self._retreat(key, OVERWHELMING if key.endswith(("stem.stride", "stem_stride", "strides")) else bar)
         return {key: self._verdict(key, bar) for key in self.keys} | self._unprovable()
 
     def _choose_feed(self) -> None:

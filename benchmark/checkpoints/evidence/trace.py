@@ -35,12 +35,13 @@ class Candidate:
         self.units: list[nn.Module] = []
         for name, part in network.backbone.named_children():
             self.units += part.children() if name.startswith("stage") else [part]
+        self.units += [network.reorder] if network.reorder else []
         self.signatures = [repr(unit) for unit in self.units]  # a unit's repr shows all of its settings
 
     @torch.no_grad()
     def run(self, index: int, x: Tensor) -> Step:
         unit = self.units[index]
-        norms = [module for module in unit.modules() if isinstance(module, nn.BatchNorm2d)]
+        norms = [module for module in unit.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)]
         measured = [(x.new_zeros(norm.num_features), x.new_zeros(norm.num_features)) for norm in norms]
         for norm, (mean, variance) in zip(norms, measured, strict=True):
             norm.running_mean, norm.running_var, norm.num_batches_tracked, norm.momentum = mean, variance, None, 1.0

@@ -11,7 +11,7 @@ def read(outline: Outline) -> Reading | None:
     transitions = [group for group in outline.groups if _is_transition(group)]
     dense = [group for group in outline.groups if group not in transitions]
     stages = [list(stage) for _, stage in groupby(dense, lambda group: group.parent)]
-    if not transitions or len(stages) < 2:
+    if not transitions or len(stages) < 2 or outline.is_video:
         return None
     check_alike(dense)
     check_alike(transitions)

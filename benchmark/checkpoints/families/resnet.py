@@ -1,4 +1,4 @@
-"""Residual networks: basic and bottleneck, original and pre-activation, at any widths."""
+"""Residual networks: basic and bottleneck, original and pre-activation, for images or clips, at any widths."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from lcabench.benchmark.checkpoints.layers import Layer, missing, surplus
 from lcabench.benchmark.checkpoints.outline import Group, Outline, Reading, check_alike, check_numbers
-from lcabench.benchmark.models.description import Block, ResNet
+from lcabench.benchmark.models.description import Block, ResNet, Timing
 
 SHORTCUT = re.compile(r"short|down|proj|skip|identity", re.IGNORECASE)
 
@@ -36,13 +36,24 @@ def read(outline: Outline) -> Reading | None:
             layers += [layer for pair in pairs for layer in (pair[::-1] if preactivation else pair)]
         stages.append(tuple(described))
     strides = (1, *[2] * (len(stages) - 1))
-    backbone = ResNet(**fields, stages=tuple(stages), strides=strides, preactivation=preactivation)
-    return Reading(backbone.model_copy(update=_conventions(blocks, backbone)), layers + last)
+    time = _usual_timing(stages) if outline.is_video else None
+    backbone = ResNet(**fields, stages=tuple(stages), strides=strides, preactivation=preactivation, time=time)
+    return Reading(backbone.model_copy(update=_conventions(blocks, backbone, outline)), layers + last)
 
 
-def _conventions(blocks: list[Parts], net: ResNet) -> dict[str, str]:
+def _usual_timing(stages: list[tuple[Block, ...]]) -> Timing:
+    """A stage halves the frames if its strided convolution spans several."""
+    strided = [stage[0].convs[len(stage[0].convs) - 2] for stage in stages[1:]]
+    return Timing(strides=(1, *(2 if conv.frames > 1 else 1 for conv in strided)))
+
+
+def _conventions(blocks: list[Parts], net: ResNet, outline: Outline) -> dict[str, object]:
     """Where the code that uses these names departs from the usual settings. Evidence overrules it."""
     names = {block.group.name_of(layer) for block in blocks for layer in block.group.layers}
+    if net.time:  # torchvision's have no pool, and the others follow 3D-ResNets-PyTorch
+        return {"stem_pool": "none" if "conv1.0" in names else "max3", "shortcut_padding": "end"}
+    if "branch.conv0" in names and outline.frontend and len(net.stages) > 3:  # our own recipes for small images
+        return {"strides": (1, 1, *net.strides[2:])}
     if "batchnorm_0" in names:  # DeepMind's WideResNet, and with conv_2d its PreActResNet
         return {"padding": "end", "shortcut_input": "raw" if "conv_2d_1" in names else "activated"}
     if not net.stem and len(net.stages) == 4 and "downsample.0" in names:  # torchvision's, with LCA as its conv1

@@ -44,6 +44,8 @@ def read_input(model: ModelProto, track: Track) -> Entrance:
     channels, *space = track.shape
     first = tuple(range(1 + len(track.shape)))
     layouts = [(first, track.shape), ((0, *first[2:], 1), (*space, channels))]
+    if len(space) == 3:  # clips as a row of images, as video transformers take them
+        layouts.append(((0, 2, 1, 3, 4), (space[0], channels, *space[1:])))
     if channels == 1:  # with more, nothing would say in which order they were flattened
         layouts += [(first, tuple(space)), (first, (math.prod(space),))]
     for order, shape in layouts:
