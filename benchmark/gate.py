@@ -56,7 +56,7 @@ def _verdict(low: float, high: float, least: float) -> Verdict:
 
 
 def _floor_check(model: Measurements, name: str, floor: float) -> Check:
-    if name not in model.by_sample or not (score := model.estimate(model.by_sample[name])):
+    if name not in model.by_sample or not (score := model.estimate(model.by_sample[name], name)):
         raise InputError(f"The result has no {name} score. It has {', '.join(model.by_sample)}.")
     value, low, high = 100 * score.accuracy, 100 * score.low, 100 * score.high
     return Check(

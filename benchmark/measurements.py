@@ -9,10 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import AUDIT, BANDITS, PGD, REFERENCE_RADII, REQUIRED_AUDIT, Family, families_of
+from lcabench.benchmark.protocol import AUDIT, BANDITS, PGD, REFERENCE_RADII, VIDEO, Family, families_of
 from lcabench.benchmark.results import Result, Row, Scores, Summary
 from lcabench.benchmark.shards import STANDING, Measured, Shard
 from lcabench.benchmark.statistics import Estimate, estimate
@@ -30,18 +29,20 @@ class Measurements:
     plan: Plan
     labels: NDArray[np.int16]  # (seed, position)
     symptoms: NDArray[np.int16]  # (seed, position)
-    outcomes: dict[str, NDArray[np.int16]]  # by family, (seed, position, cell)
+    outcomes: dict[str, NDArray[np.int16]]  # by family, (seed, position, cell); `video` has other positions
 
     @classmethod
     def of(cls, plan: Plan, shards: Iterable[Measured]) -> Self:
         labels = np.full((len(plan.seeds), plan.samples), UNMEASURED, np.int16)
         outcomes = {
-            family.name: np.full((*labels.shape, len(family.cells)), UNMEASURED, np.int16) for family in plan.families
+            family.name: np.full((len(labels), plan.count(family.name), len(family.cells)), UNMEASURED, np.int16)
+            for family in plan.families
         }
         symptoms = np.zeros_like(labels)
         for measured in shards:
             symptoms[:, measured.shard.positions] |= measured.symptoms
-            labels[:, measured.shard.positions] = measured.labels
+            if measured.shard.family != VIDEO.name:
+                labels[:, measured.shard.positions] = measured.labels
             outcomes[measured.shard.family][:, measured.shard.positions] = measured.outcomes
         return cls(plan, labels, symptoms, outcomes)
 
@@ -72,14 +73,14 @@ class Measurements:
         return family in self.outcomes and bool((self.outcomes[family] != UNMEASURED).all())
 
     def at_radius(self, family: Family, norm: str, radius: float) -> Table:
-        cells = [(cell.condition, cell.value) for cell in family.cells]
+        cells = [(cell.condition, cell.value) for cell in self.plan.family(family.name).cells]
         return self.standing[family.name][..., cells.index((norm, radius))]
 
     def open_to_audit(self, shard: Shard) -> NDArray[np.bool_]:
         """For each (seed, position, cell) of an audit shard, whether every earlier attack there left it standing."""
         cells = self.plan.family(AUDIT.name).cells
         survived = np.ones((len(self.plan.seeds), len(shard), len(cells)), bool)
-        for family in (PGD, BANDITS):
+        for family in map(self.plan.family, (PGD.name, BANDITS.name)):
             radii = {(cell.condition, cell.value) for cell in family.cells} if family.name in self.outcomes else ()
             for column, cell in enumerate(cells):
                 if (cell.condition, cell.value) in radii:
@@ -100,7 +101,8 @@ class Measurements:
         tables = dict(self.standing)
         if self.plan.audit == "required":
             tables[PGD.name] = self.standing[AUDIT.name]
-            tables[AUDIT.name] = np.dstack([self.at_radius(REQUIRED_AUDIT, *each) for each in REFERENCE_RADII.items()])
+            norms = [condition.name for condition in self.plan.family(AUDIT.name).conditions]
+            tables[AUDIT.name] = np.dstack([self.at_radius(AUDIT, norm, REFERENCE_RADII[norm]) for norm in norms])
         return tables
 
     @cached_property
@@ -126,30 +128,31 @@ class Measurements:
         return rows
 
     def summary(self) -> Summary:
-        families = {name: score for name, table in self.by_sample.items() if (score := self.estimate(table))}
+        families = {name: score for name, table in self.by_sample.items() if (score := self.estimate(table, name))}
         return Summary(overall=families.pop(OVERALL, None), families=families)
 
     def scores(self) -> Scores:
         scores = Scores(**dict(self.summary()))
         for family in self.plan.families:
             for column, cell in enumerate(family.cells):
-                if point := self.estimate(self.standing[family.name][:, :, column]):
+                if point := self.estimate(self.standing[family.name][:, :, column], family.name):
                     scores.curves.setdefault(family.name, {}).setdefault(cell.condition, []).append(point)
         return scores
 
     def by_class(self) -> dict[str, dict[str, Estimate]]:
         """The scores of each class that has a measured sample."""
-        classes = {}
-        for label, name in enumerate(get_track(self.plan.track).classes):
-            tables = {family: np.where(self.labels == label, table, np.nan) for family, table in self.by_sample.items()}
+        classes, by_clip = {}, {name: table for name, table in self.by_sample.items() if name != VIDEO.name}
+        for label in np.unique(self.labels[self.labels != UNMEASURED]).tolist():
+            tables = {family: np.where(self.labels == label, table, np.nan) for family, table in by_clip.items()}
             if scores := {family: score for family, table in tables.items() if (score := self.estimate(table))}:
-                classes[name] = scores
+                classes[self.plan.about.classes[label]] = scores
         return classes
 
-    def estimate(self, scores: Table) -> Estimate | None:
+    def estimate(self, scores: Table, family: str | None = None) -> Estimate | None:
         """The mean of one score for each (seed, position)."""
-        return estimate(scores, self._images, self.plan.seeds)
+        units = self.plan.units(family) if family == VIDEO.name else self._units
+        return estimate(scores, units, self.plan.seeds, grouped=self.plan.video)
 
     @cached_property
-    def _images(self) -> NDArray[np.int64]:
-        return self.plan.indices
+    def _units(self) -> NDArray[np.int64]:
+        return self.plan.units()

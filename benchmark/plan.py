@@ -127,6 +127,10 @@ class Plan(BaseModel, frozen=True):
     def video(self) -> bool:
         return len(self.about.shape) == 4
 
+    def fits(self, track: Track) -> bool:
+        """Whether a model that was made for this plan's data takes the track's samples and means its classes."""
+        return (self.about.shape, self.about.classes) == (track.shape, track.classes)
+
     @property
     def _digest(self) -> str:
         return self.dataset.digest if self.dataset else datasets.digest(get_track(self.track))

@@ -180,8 +180,7 @@ REFERENCE_RADII = {cell.condition: cell.value for cell in AUDIT.cells}
 FAMILIES = {family.name: family for family in (CLEAN, VIDEO, CORRUPTION, CIFAR10C, CIFAR10C_OTHER, PGD, BANDITS, AUDIT)}
 
 
-def families_of(track: str, video: bool = False) -> list[Family]:
-    track = getattr(track, "name", track)
+def families_of(track: str, video: bool) -> list[Family]:
     return [
         applied(family, video)
         for family in FAMILIES.values()

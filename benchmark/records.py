@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from lcabench.benchmark.audit.findings import next_plan
-from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.data.tracks import get_track, not_installed
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.measurements import Measurements
+from lcabench.benchmark.measurements import UNMEASURED, Measurements
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.plan import MAX_SEED, Plan, family_hash
-from lcabench.benchmark.protocol import AUDIT, FAMILIES, families_of
+from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, FAMILIES, VIDEO, families_of
 from lcabench.benchmark.results import Portrait, Record, Result, Status
 from lcabench.benchmark.shards import STANDING, Symptom
 
@@ -115,6 +115,8 @@ def _contradiction(what: str) -> ContradictionError:
 def _sound_plan(result: Result) -> Plan:
     plan, track = result.plan, get_track(result.track)
     assert plan is not None
+    if not track.test_size:
+        raise not_installed(track)
     seeds = sorted({seed for seed in plan.seeds if 0 <= seed <= MAX_SEED})
     faults = {
         "it is for another track or test set": (plan.track, plan.test_size) != (track.name, track.test_size),
@@ -127,6 +129,8 @@ def _sound_plan(result: Result) -> Plan:
     }
     if fault := next((text for text, holds in faults.items() if holds), None):
         raise InputError(f"The result's plan does not fit the protocol: {fault}. Export it again.")
+    if plan.dataset != Plan.of(track, DEFAULT_PROFILE, samples=plan.samples, seeds=seeds).dataset:
+        raise InputError(f"The result was measured on other files than those of {track.label} here. Add the same ones.")
     return plan
 
 
@@ -140,15 +144,15 @@ def _current_part(plan: Plan) -> Plan:
 
 def _unpack(record: Record, plan: Plan) -> Measurements:
     shape, classes = (len(plan.seeds), plan.samples), len(get_track(plan.track).classes)
-    efforts = range(STANDING, 2**15)
+    efforts, least_label = range(STANDING, 2**15), UNMEASURED if plan.hashes.keys() == {VIDEO.name} else 0
     return Measurements(
         plan,
-        labels=_table(record.labels, "labels", shape, range(classes)),
+        labels=_table(record.labels, "labels", shape, range(least_label, classes)),
         symptoms=_table(record.symptoms, "symptoms", shape, range(2 ** len(Symptom))),
         outcomes={
             each.name: _table(record.efforts.get(each.name, ""), f"{each.name} outcomes", cells, efforts)
             for each in plan.families
-            for cells in [(*shape, len(each.cells))]
+            for cells in [(len(plan.seeds), plan.count(each.name), len(each.cells))]
         },
     )
 

@@ -130,6 +130,8 @@ def software() -> dict[str, str]:
 def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool, findings: list[Finding]) -> list[str]:
     """What a reader should know about how the figures were made."""
     warnings = list(card.warnings) if card else []
+    if plan and plan.dataset and plan.dataset.partial:
+        warnings.append(f"The data is {plan.dataset.label}, so these figures do not stand for the complete set.")
     if plan and plan.cifar10c == "regenerated":
         warnings.append(
             "CIFAR-10-C is regenerated from the test images, so its noise differs from the official files'."

@@ -18,7 +18,7 @@ from lcabench.benchmark.evaluation import measure
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.models.network import Network
-from lcabench.benchmark.protocol import PGD
+from lcabench.benchmark.protocol import PGD, VIDEO
 from lcabench.benchmark.results import Result
 from lcabench.benchmark.subject import Subject, best_device
 
@@ -65,7 +65,7 @@ def verify(
     report.families = [
         compare(name, recorded.outcomes[name][:, :count], table, other_noise) for name, table in rerun.outcomes.items()
     ]
-    if hashes and result.record and (recorded.labels[:, :count] != rerun.labels).any():
+    if hashes.keys() - {VIDEO.name} and result.record and (recorded.labels[:, :count] != rerun.labels).any():
         report.problems.append("The recorded labels are not the test set's.")
     if PGD.name in hashes and result.plan.audit != "required" and not plan.paper_exact:
         symptoms = recorded.symptoms.copy()

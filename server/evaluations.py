@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.audit.findings import next_plan
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.data.tracks import Track, get_track, not_installed
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit
 from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.plan import Plan
@@ -50,8 +50,17 @@ def awaiting_inspection() -> ColumnElement[bool]:
     return and_(Evaluation.model_hash.is_(None), ~Evaluation.refused, Evaluation.status != Status.CANCELLED, recent)
 
 
+def installed_track(evaluation: Evaluation) -> Track:
+    """The evaluation's track as it is today, if the evaluation can run on that."""
+    if not (track := get_track(evaluation.track)).test_size:
+        raise not_installed(track)
+    if evaluation.plan and not evaluation.plan.fits(track):
+        raise ConflictError(f"The {track.name} track has other classes or another size by now. Upload the model again.")
+    return track
+
+
 def queue_inspection(session: Session, evaluation: Evaluation) -> None:
-    dataset = datasets.digest(get_track(evaluation.track))
+    dataset = datasets.digest(installed_track(evaluation))
     session.add(Job(evaluation_id=evaluation.id, family=INSPECTION, family_hash=dataset))
 
 
@@ -71,11 +80,11 @@ def record_inspection(session: Session, evaluation: Evaluation, found: Inspectio
 def adopt(session: Session, evaluation: Evaluation, measured: Measurements, device: str) -> None:
     """Take in outcomes from elsewhere, as one finished shard for each family."""
     for family, outcomes in measured.outcomes.items():
-        shard = Shard(family, 0, measured.plan.samples)
-        symptoms = measured.symptoms * (family == PGD.name)  # they go when that family runs again
+        shard = Shard(family, 0, measured.plan.count(family))
+        symptoms = measured.symptoms[:, shard.positions] * (family == PGD.name)  # they go when that family runs again
         job = Job(evaluation_id=evaluation.id, family_hash=measured.plan.hashes[family], **asdict(shard))
         job.state, job.device = JobState.DONE, device
-        job.outcomes = Measured(shard, measured.labels, symptoms, outcomes).pack()
+        job.outcomes = Measured(shard, measured.labels[:, shard.positions], symptoms, outcomes).pack()
         session.add(job)
 
 
@@ -88,7 +97,7 @@ def schedule(session: Session, evaluation: Evaluation) -> None:
     """Bring the evaluation up to today's protocol."""
     _rank(evaluation, None)
     evaluation.error = evaluation.finished_at = None
-    _queue(session, evaluation, Plan.of(get_track(evaluation.track), evaluation.profile))
+    _queue(session, evaluation, Plan.of(installed_track(evaluation), evaluation.profile))
 
 
 def request_audit(session: Session, evaluation: Evaluation) -> None:

@@ -8,11 +8,10 @@ from html import escape
 
 import numpy as np
 
-from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.exhibits import Exhibit, exhibits_at
 from lcabench.benchmark.measurements import UNMEASURED, Measurements
 from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import score_title
+from lcabench.benchmark.protocol import VIDEO, score_title
 from lcabench.benchmark.results import Row
 from lcabench.benchmark.shards import STANDING
 from lcabench.benchmark.statistics import Estimate
@@ -39,26 +38,27 @@ def board_csv(board: Leaderboard) -> str:
         "audit_cause",
         "cifar10c_source",
         "origin",
+        "dataset",
     ]
     rows = []
     for entry in board.entries:
         scores = [entry.score(name) for name in names]
         figures = [getattr(score, part, None) for score in scores for part in ("accuracy", "low", "high")]
-        remarks = [entry.audit, board.plan.cifar10c, entry.origin and entry.origin.label]
+        remarks = [entry.audit, board.plan.cifar10c, entry.origin and entry.origin.label, board.plan.about.label]
         rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, *remarks])
     return _csv(header, rows)
 
 
 def board_latex(board: Leaderboard) -> str:
     names = board.score_names
-    titles = [score_title(name, board.plan.cifar10c) for name in names]
+    data, titles = board.plan.dataset, [score_title(name, board.plan.cifar10c) for name in names]
     rows = [
         [str(entry.rank), _latex(_marked(entry)), *(_latex_score(entry.score(name)) for name in names)]
         for entry in board.entries
     ]
     return "\n".join(
         [
-            f"% lcabench, {get_track(board.track).title}, {board.plan.samples} samples for each of "
+            f"% lcabench, {board.plan.about.label}, {board.plan.samples} samples for each of "
             f"{len(board.plan.seeds)} seeds, protocol {board.plan.protocol_hash}.",
             r"% Accuracy in percent, with the ends of its 95% interval. Needs \usepackage{booktabs}.",
             rf"\begin{{tabular}}{{rl{'r' * len(names)}}}",
@@ -67,6 +67,7 @@ def board_latex(board: Leaderboard) -> str:
             r"\midrule",
             *(" & ".join(row) + r" \\" for row in rows),
             r"\bottomrule",
+            *([rf"\multicolumn{{{2 + len(names)}}}{{l}}{{{_latex(data.label)}}} \\"] if data else []),
             "\\end{tabular}\n",
         ]
     )
@@ -77,12 +78,16 @@ def results_csv(measurements: Measurements) -> str:
 
 
 def outcomes_csv(measurements: Measurements) -> str:
-    """One line for each sample and cell. `effort` is the step or query at which an attack won."""
-    plan, labels = measurements.plan, measurements.labels.tolist()
-    samples = plan.indices.tolist()
+    """One line for each sample and cell. `effort` is the step or query at which an attack won.
+
+    In the `video` family a sample is a video's number, and has no label.
+    """
+    plan = measurements.plan
     rows = (
         (*cell, seed, samples[line][position], labels[line][position], int(stood), "" if stood else outcome)
         for family, table in measurements.outcomes.items()
+        for samples in [plan.drawn(family).tolist()]
+        for labels in [np.where(family == VIDEO.name, "", measurements.labels.astype(str)).tolist()]
         for cell, columns in zip(plan.family(family).cells, np.moveaxis(table, 2, 0).tolist(), strict=True)
         for line, seed in enumerate(plan.seeds)
         for position, outcome in enumerate(columns[line])
@@ -101,7 +106,7 @@ def adversarial_npz(plan: Plan, exhibits: Sequence[Exhibit]) -> bytes:
         for cell in family.cells
         for exhibit in exhibits_at(cell, exhibits)
     ]
-    file, track = io.BytesIO(), get_track(plan.track)
+    file, track = io.BytesIO(), plan.about
     np.savez_compressed(
         file,
         pixels=np.array([exhibit.pixels(track.shape) for _, exhibit in listed], np.float32).reshape(-1, *track.shape),

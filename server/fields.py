@@ -4,11 +4,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from lcabench.benchmark.data.tracks import TRACKS, get_track
+from lcabench.benchmark.data.tracks import BUILT_IN, get_track
 from lcabench.benchmark.protocol import PROFILES, get_profile
 
 TrackName = Annotated[
-    str, AfterValidator(lambda name: get_track(name).name), Field(json_schema_extra={"enum": list(TRACKS)})
+    str,
+    AfterValidator(lambda name: get_track(name).name),
+    Field(description="One of the tracks that `GET /protocol` lists.", examples=list(BUILT_IN)),
 ]
 ProfileName = Annotated[str, AfterValidator(get_profile), Field(json_schema_extra={"enum": list(PROFILES)})]
 

@@ -6,13 +6,14 @@ from sqlalchemy import ColumnElement, and_, delete, exists, func, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import Track
+from lcabench.benchmark.data.tracks import FIXED, Track
 from lcabench.benchmark.plan import current_hashes
 from lcabench.server.database import Clock
 from lcabench.server.service import Service
-from lcabench.server.tables import INSPECTION, Job, JobState, Worker
+from lcabench.server.tables import Job, JobState, Worker
 
 ALIVE = Worker.alive_until > Clock()
+OBTAINABLE = Job.family_hash.in_([datasets.digest(track) for track in FIXED.values()])  # only inspections have these
 
 
 def hashes_of(tracks: Collection[Track]) -> list[str]:
@@ -42,8 +43,8 @@ def held_hashes(session: Session) -> set[str]:
 
 
 def stranded(session: Session) -> ColumnElement[bool]:
-    """Selects the waiting shards whose data no running worker holds."""
-    return and_(Job.state == JobState.WAITING, Job.family != INSPECTION, Job.family_hash.not_in(held_hashes(session)))
+    """Selects the waiting jobs whose data no running worker holds, or can get."""
+    return and_(Job.state == JobState.WAITING, ~OBTAINABLE, Job.family_hash.not_in(held_hashes(session)))
 
 
 def wake_idle_workers(service: Service) -> None:

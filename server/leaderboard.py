@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, and_, func, or_, select
 from sqlalchemy.orm import Session, defer, joinedload
 
-from lcabench.benchmark.data.tracks import TRACKS, get_track
+from lcabench.benchmark.data.tracks import all_tracks, get_track
 from lcabench.benchmark.measurements import OVERALL
 from lcabench.benchmark.plan import Audit, Plan
-from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, PROFILES
+from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, FAMILIES, PROFILES, VIDEO
 from lcabench.benchmark.statistics import Estimate, paired
 from lcabench.server.details import Name
 from lcabench.server.fields import Page, ProfileName, TrackName
@@ -71,7 +71,8 @@ class Leaderboard(BaseModel):
 
     @property
     def score_names(self) -> list[str]:
-        return [name for name in RANKED_SCORES if name in (OVERALL, AUDIT.name, *self.plan.hashes)]
+        shown = {*RANKED_SCORES, VIDEO.name} & {AUDIT.name, *self.plan.hashes}
+        return [OVERALL, *(name for name in FAMILIES if name in shown)]
 
 
 def leaderboard(session: Session, selection: Selection, limit: int | None = None, offset: int = 0) -> Leaderboard:
@@ -101,7 +102,7 @@ def occupied(session: Session) -> list[tuple[str, str]]:
     """The (track, profile) of each board that ranks something, with each track's largest profile first."""
     boards = {
         (track.name, profile): select(Evaluation.id).where(_board(Plan.of(track, profile), profile)).exists()
-        for track in TRACKS.values()
+        for track in all_tracks().values()
         for profile in reversed(PROFILES)
     }
     return [board for board, used in zip(boards, session.execute(select(*boards.values())).one(), strict=True) if used]
@@ -141,10 +142,10 @@ def _ranks(session: Session, board: ColumnElement[bool], listed: list[Evaluation
 
 
 def _ties(plan: Plan, listed: list[Evaluation], ranks: dict[str, int]) -> dict[str, int]:
-    images, ties = plan.indices.ravel(), {}
+    units, ties = plan.units().ravel(), {}
     for better, worse in pairwise(sorted(listed, key=lambda row: ranks[row.id])):
         first, second = (np.frombuffer(row.sample_scores or b"", "<f4").astype(float) for row in (better, worse))
-        if not paired(first - second, images).significant:
+        if not paired(first - second, units, grouped=plan.video).significant:
             ties[worse.id] = ranks[better.id]
     return ties
 

@@ -45,7 +45,7 @@ def turn_order(prefer: str | None = None) -> list[SQLColumnExpression[Any]]:
 def claim(service: Service, hashes: Collection[str], prefer: str | None = None) -> Lease | None:
     """Lease the next job whose hash is among `hashes`, or an inspection whose dataset no worker has downloaded yet."""
     with service.sessions() as session:
-        to_download = and_(Job.family == INSPECTION, Job.family_hash.not_in(fleet.held_hashes(session)))
+        to_download = and_(fleet.OBTAINABLE, Job.family_hash.not_in(fleet.held_hashes(session)))
         claimable = and_(Job.state == JobState.WAITING, or_(Job.family_hash.in_(hashes), to_download))
         for evaluation_id in _candidates(session, claimable, prefer):
             first = select(Job.id).where(Job.evaluation_id == evaluation_id, claimable).order_by(Job.id).limit(1)

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session, load_only
+from sqlalchemy import JSON, func, select, type_coerce
+from sqlalchemy.orm import Session
 
 from lcabench.benchmark.results import Status
 from lcabench.server.access import visible_to
@@ -27,6 +27,7 @@ class Listed(BaseModel):
     id: str
     name: str
     track: str
+    dataset: str | None = Field(description="The plan's `dataset.label`, which says whether the data was partial.")
     profile: str
     status: Status
     public: bool
@@ -46,13 +47,12 @@ def listing(session: Session, search: Search, user: User | None) -> Listing:
         conditions.append(Evaluation.status.in_(search.status))
     if search.mine:
         conditions.append(Evaluation.owner_id == (user.id if user else None))
-    columns = load_only(*(getattr(Evaluation, name) for name in Listed.model_fields))
-    newest = (
-        select(Evaluation).options(columns).where(*conditions).order_by(Evaluation.created_at.desc(), Evaluation.id)
-    )
+    dataset = type_coerce(Evaluation.plan, JSON)["dataset", "label"].as_string().label("dataset")
+    columns = (getattr(Evaluation, name) for name in Listed.model_fields if name != dataset.name)
+    newest = select(dataset, *columns).where(*conditions).order_by(Evaluation.created_at.desc(), Evaluation.id)
     return Listing(
         total=session.execute(select(func.count()).where(*conditions)).scalar_one(),
         submissions=[
-            Listed.model_validate(row) for row in session.scalars(newest.limit(search.limit).offset(search.offset))
+            Listed.model_validate(row) for row in session.execute(newest.limit(search.limit).offset(search.offset))
         ],
     )

@@ -7,7 +7,7 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.audit.findings import findings
-from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.data.tracks import find_track
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES
@@ -111,7 +111,7 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
         for family in plan.families:
             done, seconds = measured.get(family.name, (0, 0))
             typical = evaluation.inspection.seconds_per_pass * family.passes * len(plan.seeds)
-            seconds_left += (seconds / done if done else typical) * (plan.samples - done)
+            seconds_left += (seconds / done if done else typical) * (plan.count(family.name) - done)
             fraction += family.passes * done / plan.work
     workers = fleet.live_workers(session)
     stranded = workers and session.scalar(
@@ -128,9 +128,9 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
 
 def expected_seconds(evaluation: Evaluation) -> dict[str, float]:
     """Roughly how long one worker takes over an inspected model, under each profile."""
-    if evaluation.inspection is None:
+    if evaluation.inspection is None or not (track := find_track(evaluation.track)):
         return {}
-    plans = {profile: Plan.of(get_track(evaluation.track), profile) for profile in PROFILES}
+    plans = {profile: Plan.of(track, profile) for profile in PROFILES}
     return {name: evaluation.inspection.seconds_per_pass * plan.work * len(plan.seeds) for name, plan in plans.items()}
 
 

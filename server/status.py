@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.results import Status
 from lcabench.server import fleet
 from lcabench.server.access import visible_to
@@ -71,7 +71,7 @@ def status(session: Session, user: User | None) -> ServiceStatus:
 
 
 def _describe(worker: Worker, named: bool) -> RunningWorker:
-    tracks = [name for name, track in TRACKS.items() if datasets.digest(track) in worker.hashes]
+    tracks = [name for name, track in all_tracks().items() if datasets.digest(track) in worker.hashes]
     return RunningWorker(name=worker.id if named else None, device=worker.device, busy=worker.busy, tracks=tracks)
 
 

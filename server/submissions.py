@@ -18,7 +18,7 @@ from lcabench.benchmark.protocol import DEFAULT_PROFILE
 from lcabench.benchmark.results import Status
 from lcabench.server import accounts, evaluations, quotas
 from lcabench.server.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import ConflictError, ForbiddenError, TooManyError
+from lcabench.server.errors import ConflictError, ForbiddenError, TooManyError, blaming
 from lcabench.server.service import Service
 from lcabench.server.storage import Stored, companion_name, upload_name
 from lcabench.server.tables import Evaluation, User, new_id
@@ -46,6 +46,8 @@ def submit(
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
     evaluation = draft(owner, profile, details, plain_file_name(upload.file_name), preview)
     evaluation.track, evaluation.settings = upload.track, upload.settings
+    with blaming("track"):
+        evaluations.installed_track(evaluation)
     with ExitStack() as unless_new:
         unless_new.callback(service.storage.discard_upload, evaluation.id)
         evaluation.file_sha256, evaluation.file_bytes = service.storage.write(upload_name(evaluation.id), upload.file)
@@ -64,6 +66,7 @@ def resubmit(service: Service, owner: User, source: Evaluation, profile: str, de
     evaluations.require_weights(source)
     if source.inspection is None or source.converted_sha256 is None:
         raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
+    evaluations.installed_track(source)
     evaluation = draft(owner, profile, details, source.file_name, preview=False)
     for name in (
         "track",

@@ -6,22 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import Track, all_tracks
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import DEFAULT_PROFILE
 from lcabench.benchmark.results import Status
 from lcabench.server import evaluations, fleet, invitations, leases, tokens
 from lcabench.server.service import Service
 from lcabench.server.storage import MODELS, UPLOADS, StorageError, companion_name, model_name, upload_name
-from lcabench.server.tables import Evaluation, Worker, now
+from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, Worker, now
 
 INTERVAL_SECONDS = 2
 ROUNDS_BETWEEN_TIDYING = 30
 PREVIEW_LIFETIME = timedelta(hours=1)
 ORPHAN_AGE = timedelta(hours=1)  # a younger file with no row may be about to get one
+ALIVE = (Status.RUNNING, Status.DONE)
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ def _sweep_until(service: Service, stop: threading.Event) -> None:
     rounds = 0
     while not stop.wait(INTERVAL_SECONDS):
         rounds += 1
-        chores = [requeue_expired, rerun_outdated, fleet.wake_idle_workers]
+        chores = [requeue_expired, rerun_outdated, redirect_inspections, fleet.wake_idle_workers]
         for chore in chores if rounds % ROUNDS_BETWEEN_TIDYING else [*chores, tidy, delete_unused_files]:
             try:
                 chore(service)
@@ -63,17 +66,38 @@ def requeue_expired(service: Service) -> None:
 
 def rerun_outdated(service: Service) -> None:
     """Run a family again where its hash has changed, as when the official CIFAR-10-C arrives."""
-    for track in TRACKS.values():
-        current = Plan.of(track, DEFAULT_PROFILE).protocol_hash
-        alive = (Status.RUNNING, Status.DONE)
-        outdated = select(Evaluation.id).where(Evaluation.track == track.name, Evaluation.protocol_hash != current)
+    for track in all_tracks().values():
         with service.sessions() as session:
-            runnable = Evaluation.converted_sha256.is_not(None)  # an import may have come without its weights
-            ids = session.scalars(outdated.where(Evaluation.status.in_(alive), runnable)).all()
+            ids = _outdated(session, track) if track.test_size else []
         for evaluation_id in ids:
             with service.sessions.begin() as session:
-                if (evaluation := evaluations.lock(session, evaluation_id)).status in alive:
+                if (evaluation := evaluations.lock(session, evaluation_id)).status in ALIVE:
                     evaluations.schedule(session, evaluation)
+
+
+def _outdated(session: Session, track: Track) -> list[str]:
+    """Those under another hash whose models still fit the track: an own one may have been given other classes."""
+    outdated = (
+        Evaluation.track == track.name,
+        Evaluation.protocol_hash != Plan.of(track, DEFAULT_PROFILE).protocol_hash,
+        Evaluation.status.in_(ALIVE),
+        Evaluation.converted_sha256.is_not(None),  # an import may have come without its weights
+    )
+    one_of_each = select(func.min(Evaluation.id)).where(*outdated).group_by(Evaluation.protocol_hash)
+    plans = session.execute(select(Evaluation.protocol_hash, Evaluation.plan).where(Evaluation.id.in_(one_of_each)))
+    fitting = [digest for digest, plan in plans if plan and plan.fits(track)]
+    return list(session.scalars(select(Evaluation.id).where(*outdated, Evaluation.protocol_hash.in_(fitting))))
+
+
+def redirect_inspections(service: Service) -> None:
+    """An upload that waits for data which has been replaced waits for the new data instead."""
+    digests = {track.name: datasets.digest(track) for track in all_tracks().values() if track.edition}
+    waiting = (Job.family == INSPECTION, Job.state == JobState.WAITING)
+    with service.sessions.begin() as session:
+        jobs = select(Job.id, Job.family_hash, Evaluation.track).join(Evaluation).where(*waiting)
+        for job_id, digest, track in session.execute(jobs.where(Evaluation.track.in_(digests))).all():
+            if digest != digests[track]:
+                session.execute(update(Job).where(Job.id == job_id, *waiting).values(family_hash=digests[track]))
 
 
 def tidy(service: Service) -> None:

@@ -18,7 +18,7 @@ from sqlalchemy import delete, insert, select
 
 from lcabench.app import create_app
 from lcabench.benchmark.data.files import data_folder
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import FIXED
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.results import Inspection
@@ -81,7 +81,7 @@ def submit(client, content=b"weights", **fields):
 
 
 def claim(service, prefer=None):
-    return leases.claim(service, fleet.hashes_of(TRACKS.values()), prefer)
+    return leases.claim(service, fleet.hashes_of(FIXED.values()), prefer)
 
 
 def settle(service, lease, skill=0.6, symptoms=0):

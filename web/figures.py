@@ -18,6 +18,7 @@ from lcabench.benchmark.protocol import (
     REQUIRED_AUDIT,
     Condition,
     Family,
+    applied,
     score_title,
 )
 from lcabench.benchmark.results import Scores
@@ -61,10 +62,11 @@ def sections(models: Sequence[Series]) -> list[Section]:
     plan = models[0].measurements.plan
     found = [
         Section(
-            score_title(family.name, plan.cifar10c) + (", at RobustBench's radii" if family == AUDIT else ""),
+            score_title(family.name, plan.cifar10c)
+            + (", at RobustBench's radii" if family == applied(AUDIT, plan.video) else ""),
             [curve(having, family, condition) for condition in family.conditions],
         )
-        for family in (*FAMILIES.values(), REQUIRED_AUDIT)
+        for family in (applied(each, plan.video) for each in (*FAMILIES.values(), REQUIRED_AUDIT))
         if (having := [model for model in models if family in model.measurements.plan.families])
     ]
     radii = range(len(BANDITS.cells))
@@ -77,7 +79,7 @@ def sections(models: Sequence[Series]) -> list[Section]:
 
 
 def curve(models: Sequence[Series], family: Family, condition: Condition) -> Figure:
-    """Accuracy against severity, from the clean images on, with a band for the interval."""
+    """Accuracy against severity, from the clean samples on, with a band for the interval."""
     bands, lines = [], []
     for model in models:
         if not (levels := model.scores.curves.get(family.name, {}).get(condition.name)):

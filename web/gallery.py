@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.exhibits import Exhibit, exhibits_at
 from lcabench.benchmark.pictures import png_base64
 from lcabench.benchmark.plan import Plan
@@ -19,7 +18,7 @@ class Picture(NamedTuple):
 
 def gallery(plan: Plan, exhibits: Sequence[Exhibit]) -> dict[str, dict[str, list[Picture]]]:
     """By the titles of family and condition."""
-    track = get_track(plan.track)
+    track = plan.about
     strips: dict[str, dict[str, list[Picture]]] = {}
     for family in plan.families:
         conditions = {condition.name: condition for condition in family.conditions}

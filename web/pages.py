@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark import protocol
 from lcabench.benchmark.checkpoints.settings import SETTINGS
 from lcabench.benchmark.data import cifar10c, datasets
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import FIXED, Track, all_tracks
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.results import Status
@@ -50,7 +50,7 @@ def board(
         occupied=occupied,
         under_way=under_way,
         workers=fleet.live_workers(session),
-        missing=[TRACKS[name] for name, there in _installed(session).items() if not there],
+        missing=_to_download(session),
     )
 
 
@@ -105,8 +105,8 @@ def model(request: Request, evaluation: Visible, session: Database, user: Visito
 def upload(request: Request, service: TheService, session: Database, user: Visitor) -> Response:
     if user is None:
         return RedirectResponse("/sign-in", status_code=303)
-    limit, installed = service.settings.max_upload, _installed(session)
-    return render(request, "upload.html", user, examples=EXAMPLES, settings=SETTINGS, limit=limit, installed=installed)
+    limit, missing = service.settings.max_upload, _to_download(session)
+    return render(request, "upload.html", user, examples=EXAMPLES, settings=SETTINGS, limit=limit, missing=missing)
 
 
 @router.get("/upload/preview/{id}")
@@ -118,11 +118,11 @@ def preview(request: Request, evaluation: Visible, session: Database, user: Visi
 
 @router.get("/protocol")
 def protocol_page(request: Request, user: Visitor) -> Response:
-    plans = [Plan.of(track, protocol.DEFAULT_PROFILE) for track in TRACKS.values()]
+    plans = [Plan.of(track, protocol.DEFAULT_PROFILE) for track in all_tracks().values() if track.test_size]
     return render(request, "protocol.html", user, protocol=protocol, plans=plans, cifar10c_source=cifar10c.source())
 
 
-def _installed(session: Session) -> dict[str, bool]:
-    """For each track, whether this machine or a running worker holds its data."""
+def _to_download(session: Session) -> list[Track]:
+    """The tracks that a worker can download, and whose data neither this machine nor a running worker holds."""
     held = fleet.held_hashes(session)
-    return {name: datasets.installed(track) or datasets.digest(track) in held for name, track in TRACKS.items()}
+    return [track for track in FIXED.values() if not (datasets.installed(track) or datasets.digest(track) in held)]

@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import all_tracks, title_of
 from lcabench.benchmark.protocol import PROFILES, score_title
 from lcabench.server import tokens
 from lcabench.server.api.dependencies import cookie_name
@@ -54,7 +54,8 @@ _templates = Environment(
 )
 _templates.filters |= {each.__name__: each for each in (percent, points, duration, moment)}
 _templates.globals |= {
-    "TRACKS": TRACKS,
+    "all_tracks": all_tracks,
+    "track_title": title_of,
     "PROFILES": PROFILES,
     "PLOTLY_URL": PLOTLY_URL,
     "VERSION": version("lcabench"),

@@ -55,8 +55,10 @@ class Process:
         self._connection.close()
 
     def _check_limits(self, deadline: float) -> None:
-        # An address-space limit would break CUDA, so resident memory is watched instead.
-        if self._process.memory_info().rss > self._limits.max_memory:
+        # An address-space limit would break CUDA, so resident memory is watched instead. Mapped files are left
+        # out: a video test set is larger than the limit, and the kernel drops its pages as it needs to.
+        memory = self._process.memory_info()
+        if memory.rss - getattr(memory, "shared", 0) > self._limits.max_memory:
             limit = self._limits.max_memory.human_readable(separator=" ")
             raise InputError(f"The model needs more than {limit} of memory, this service's limit.")
         if time.monotonic() > deadline:

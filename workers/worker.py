@@ -13,7 +13,7 @@ from celery.signals import setup_logging, worker_ready, worker_shutting_down
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.server import evaluations, fleet, leases
 from lcabench.server.broker import WAKE_TASK
@@ -38,7 +38,7 @@ def run_worker(service: Service, device: str | None, confined: bool, alive_file:
 
 
 def _held_hashes() -> list[str]:
-    return fleet.hashes_of([track for track in TRACKS.values() if datasets.installed(track)])
+    return fleet.hashes_of([track for track in all_tracks().values() if datasets.installed(track)])
 
 
 class Worker:

@@ -89,8 +89,7 @@ DIGITS = Track(
 UCF101 = _action_track("ucf101", "UCF-101", UCF101_CLASSES)
 HMDB51 = _action_track("hmdb51", "HMDB-51", HMDB51_CLASSES)
 BUILT_IN = {track.name: track for track in (CIFAR10, DIGITS, UCF101, HMDB51)}
-FIXED = {track.name: track for track in (CIFAR10, DIGITS)}
-TRACKS = FIXED
+FIXED = {track.name: track for track in (CIFAR10, DIGITS)}  # any machine can get these for itself
 
 
 def all_tracks() -> dict[str, Track]:
@@ -118,6 +117,11 @@ def find_track(name: str) -> Track | None:
         return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
     except (FileNotFoundError, NotADirectoryError):
         return BUILT_IN.get(name)
+
+
+def title_of(name: str) -> str:
+    """An own track's title is its name, so this holds for one that has been removed too."""
+    return BUILT_IN[name].title if name in BUILT_IN else name
 
 
 def spelled(name: str) -> str:

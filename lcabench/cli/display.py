@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from lcabench.benchmark.agreement import Verification
-from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.protocol import score_title
 from lcabench.benchmark.results import Result
@@ -35,9 +34,8 @@ def print_result(result: Result) -> None:
     assert result.model is not None
     plan, seeds = result.plan, ", ".join(map(str, result.plan.seeds))
     console.print(f"{result.name}: {result.model.architecture}", style="bold")
-    console.print(
-        f"{get_track(plan.track).title}, {plan.samples:,} samples for each seed ({seeds}). Accuracy in percent."
-    )
+    kind = "clips" if plan.video else "samples"
+    console.print(f"{plan.about.label}, {plan.samples:,} {kind} for each seed ({seeds}). Accuracy in percent.")
 
     curves = Table("Family", "Condition", "Accuracy by level", box=box.SIMPLE_HEAD)
     for family in plan.families:

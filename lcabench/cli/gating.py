@@ -45,6 +45,7 @@ def gate(
     )
 
     subject = " against ".join(f"{each.name} ({each.id})" for each in (result, reference) if each)
+    subject += f", on {result.plan.dataset.label}" if result.plan and result.plan.dataset else ""
     subject = "".join(filter(str.isprintable, subject))
     for path, render in ((junit, gate_reports.as_junit), (markdown, gate_reports.as_markdown)):
         if path:

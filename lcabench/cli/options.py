@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import BUILT_IN
 from lcabench.benchmark.errors import InputError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -14,7 +14,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 Checkpoint = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="A state_dict, a safetensors file or an ONNX graph.")
 ]
-Track = Annotated[str, typer.Option(help=f"One of {', '.join(TRACKS)}.")]
+Track = Annotated[str, typer.Option(help=f"One of {', '.join(BUILT_IN)}, or a track of your own.")]
 Profile = Annotated[str, typer.Option(help="smoke, quick or full: 16, 64 or 1,500 samples for each seed.")]
 Settings = Annotated[
     list[str] | None,

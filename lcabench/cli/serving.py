@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import FIXED
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import options
 from lcabench.cli.exits import ServiceError
@@ -124,7 +124,7 @@ def _greet(service: "Service", host: str, port: int, shared: bool) -> None:
     lines += [
         f"{track.title} is not installed, and downloads on first use. With no network, "
         f"run `lcabench data add {track.name} PATH`."
-        for track in TRACKS.values()
+        for track in FIXED.values()
         if not datasets.installed(track)
     ]
     print(*lines, "Ctrl-C stops everything.", sep="\n", flush=True)

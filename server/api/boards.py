@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
 from lcabench.benchmark import protocol
-from lcabench.benchmark.data.tracks import TRACKS, Track
+from lcabench.benchmark.data.tracks import Track, all_tracks
 from lcabench.server import comparisons, exports, snapshots
 from lcabench.server.api.dependencies import Database, Member, Visitor
 from lcabench.server.api.downloads import CSV, TEX, attachment, gives
@@ -25,7 +25,7 @@ class Protocol(BaseModel):
     seeds: tuple[int, ...] = protocol.SEEDS
     profiles: dict[str, int] = protocol.PROFILES
     families: list[protocol.Family] = list(protocol.FAMILIES.values())
-    tracks: list[Track] = list(TRACKS.values())
+    tracks: list[Track]
 
 
 @router.get("/leaderboard")
@@ -64,4 +64,4 @@ def compare(id: Annotated[list[str], Query()], session: Database, visitor: Visit
 
 @router.get("/protocol")
 def get_protocol() -> Protocol:
-    return Protocol()
+    return Protocol(tracks=list(all_tracks().values()))

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
-from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.data.tracks import title_of
 from lcabench.server import access, evaluations, exports, reports
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
 from lcabench.server.errors import ForbiddenError, NotFoundError
@@ -72,6 +72,7 @@ def weights(evaluation: Visible, visitor: Visitor, service: TheService) -> Respo
 @router.get("/badge.svg", responses=gives(SVG))
 def badge(evaluation: Visible) -> Response:
     value = evaluation.status if evaluation.overall is None else f"{evaluation.overall:.1%}"
-    label = f"lcabench {get_track(evaluation.track).title} {evaluation.profile}"
+    track = evaluation.plan.about.label if evaluation.plan else title_of(evaluation.track)
+    label = f"lcabench {track} {evaluation.profile}"
     picture = exports.badge(label, value, ranked=evaluation.overall is not None)
     return Response(picture, media_type=SVG, headers={"Cache-Control": "no-cache"})

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import func, select
 
-from lcabench.benchmark.data.tracks import TRACKS
+from lcabench.benchmark.data.tracks import FIXED
 from lcabench.server import fleet
 from lcabench.server.tables import Evaluation, Job
 from tests.backends import Redis, embedded, eventually, opened, postgres_programs, running_postgres
@@ -64,7 +64,7 @@ def claims_in_a_crowd(settings):
     with opened(settings) as service:
         crowd(service, SUBMISSIONS, shards=40)
         for number in range(WORKERS):
-            fleet.announce(service, str(number), busy=True, device="cpu", hashes=fleet.hashes_of(TRACKS.values()))
+            fleet.announce(service, str(number), busy=True, device="cpu", hashes=fleet.hashes_of(FIXED.values()))
         started = time.perf_counter()
         with ThreadPoolExecutor(WORKERS) as pool:
             claimed = dict(pool.map(timed_claim, range(WORKERS)))
