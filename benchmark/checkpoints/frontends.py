@@ -52,7 +52,7 @@ def find_frontend(layers: list[Layer], channels: int, settings: Mapping[str, str
         return _published_vone(layers, settings, _flags(tree))
     first = [x for x in layers if x.kind in ("conv", "lca") and x.reads == channels and "bias" not in x.tensors]
     ours = next((x for x in first if x.path.endswith(OUR_FILTERS)), None)
-    filters = ours or _dictionary(layers, first) or (first[0] if kind and first else None)
+    filters = ours or _dictionary(layers, first) or (first[0] if kind in ("lca", "features") and first else None)
     if filters is None:
         return Found(layers)
     rest = [layer for layer in layers if layer is not filters]

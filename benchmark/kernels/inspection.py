@@ -7,11 +7,11 @@ from lcabench.benchmark.kernels.layers import Shape
 
 
 def input_shapes(model: nn.Module, probe: Tensor) -> dict[nn.Module, Shape]:
-    """The shape of a sample, for each module that is called on one batch of images or clips."""
+    """The shape of a sample, for each module that is called on one batch of images."""
     shapes: dict[nn.Module, Shape] = {}
 
     def note(module: nn.Module, inputs: tuple[object, ...]) -> None:
-        if len(inputs) == 1 and isinstance(x := inputs[0], Tensor) and x.ndim in (4, 5):
+        if len(inputs) == 1 and isinstance(x := inputs[0], Tensor) and x.ndim == 4:
             shapes.setdefault(module, tuple(x.shape[1:]))
 
     handles = [module.register_forward_pre_hook(note) for module in model.modules()]

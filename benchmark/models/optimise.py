@@ -15,8 +15,6 @@ from lcabench.benchmark.kernels.inspection import input_shapes, is_plain
 
 TOLERANCE = 1e-4  # of the largest output
 MAX_KERNEL_WEIGHTS = 100_000_000  # the CPU kernels keep up to 32 bytes for each
-FOLDABLE = {(nn.Conv2d, nn.BatchNorm2d), (nn.Conv3d, nn.BatchNorm3d)}
-CHANNELS_LAST: dict[type, torch.memory_format] = {nn.Conv2d: torch.channels_last, nn.Conv3d: torch.channels_last_3d}
 
 
 def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
@@ -43,13 +41,12 @@ def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Mod
         with suppress(Exception):  # not all code can be traced
             _fold_batch_norm(parent)
     for module in faster.modules():
-        if channels_last and type(module) in CHANNELS_LAST:
-            module.to(memory_format=CHANNELS_LAST[type(module)])
+        if channels_last and type(module) is nn.Conv2d:
+            module.to(memory_format=torch.channels_last)
     if probe.is_cpu and sum(weight.numel() for weight in faster.parameters()) <= MAX_KERNEL_WEIGHTS:
         from lcabench.benchmark.kernels import modules  # loads the kernels, which a GPU should not wait for
 
-        images = {module: shape for module, shape in input_shapes(faster, probe).items() if len(shape) == 3}
-        modules.accelerate(faster, images, channels_last)
+        modules.accelerate(faster, input_shapes(faster, probe), channels_last)
     return faster
 
 
@@ -65,10 +62,10 @@ def _verified(faster: nn.Module, model: nn.Module, probe: Tensor) -> nn.Module:
 def _fold_batch_norm(parent: nn.Module) -> None:
     """The parent's own `forward` still runs; only its children change."""
     kinds = {name: type(child) for name, child in parent.named_children() if is_plain(child)}
-    if not any(set(pair) <= set(kinds.values()) for pair in FOLDABLE):
+    if not {nn.Conv2d, nn.BatchNorm2d} <= set(kinds.values()):
         return
     for first, second in _chained_children(parent):
-        if (kinds.get(first), kinds.get(second)) in FOLDABLE:
+        if (kinds.get(first), kinds.get(second)) == (nn.Conv2d, nn.BatchNorm2d):
             conv, norm = getattr(parent, first), getattr(parent, second)
             if norm.running_var is not None and not norm.training:
                 setattr(parent, first, fuse_conv_bn_eval(conv, norm))

@@ -86,6 +86,7 @@ def describe_video_resnet(
         stem_pool="max3",
         stages=tuple(stages),
         strides=strides,
+        shortcut_padding="end",
         time=Timing(stem_stride=stem_stride[0], strides=strides),
     )
     return Description(track=track.name, mean=mean, std=std, frontend=frontend, backbone=backbone)

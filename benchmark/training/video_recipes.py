@@ -30,7 +30,7 @@ def video_recipes(track: Track, scale: Scale, fine_tuning: bool) -> Iterator[Rec
         layer=lca,
         updates=300 if small else 10_000,
         batch_size=4 if small else 8,
-        rate=0.2,
+        rate=0.2 if small else 0.1,
         crop=(7, 32, 32) if small else None,
     )
     yield dictionary

@@ -23,7 +23,7 @@ def pooled(x):
 
 
 def normalised(pixels, constants):
-    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in constants)
+    mean, std = (torch.tensor(values).view(-1, *[1] * (pixels.ndim - 2)) for values in constants)
     return (pixels - mean) / std
 
 
@@ -233,7 +233,7 @@ def train(net, dataset, constants, steps, batch=64, augment=True, radius=0.0, se
 def calibrated(net, dataset, constants, batches=4):
     """Random weights, with batch-norms that scale and shift, and the statistics of those weights on real images."""
     for module in net.modules():
-        if isinstance(module, nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
             module.momentum = None
             nn.init.uniform_(module.weight, 0.5, 1.5)
             nn.init.normal_(module.bias, std=0.3)
