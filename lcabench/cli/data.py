@@ -34,8 +34,10 @@ def add(
         raise InputError(f"The size of {name} is fixed. For another, add the files under a name of your own.")
     if name == "cifar10c":
         _add_cifar10c(path)
-    elif name in FIXED or path is None:
-        _add_release(get_track(name), path)
+    elif name in FIXED:
+        _add_release(FIXED[name], path)
+    elif path is None:
+        raise InputError(f"{get_track(name).title} cannot be downloaded. Run `lcabench data add {name} PATH`.")
     else:
         from lcabench.benchmark.data import preparation
 
