@@ -24,6 +24,7 @@ from lcabench.benchmark.training.loop import Run
 from lcabench.benchmark.training.recipe import BanditsAdversary, ModelRecipe, PGDAdversary
 
 ATTACK_PATH = 2.5  # radii that an adversary's steps add up to, as in Madry et al.
+WARM_UP = 0.02  # of the steps; a new ResNet50's first gradient is many times as long as its weights
 
 
 class _Trainee(nn.Module):
@@ -108,7 +109,7 @@ def _runs_to_draw_from(dataset: Dataset, recipe: ModelRecipe) -> tuple[Tensor, T
 
 def _schedule(optimiser: torch.optim.Optimizer, recipe: ModelRecipe, steps: int) -> lr_scheduler.LRScheduler:
     if recipe.schedule == "drops":
-        return lr_scheduler.StepLR(optimiser, math.ceil(steps / 4), gamma=0.1)
+        return lr_scheduler.LambdaLR(optimiser, lambda n: min(1, (n + 1) / (WARM_UP * steps)) / 10 ** (4 * n // steps))
     return lr_scheduler.OneCycleLR(optimiser, recipe.peak_rate, total_steps=steps)
 
 

@@ -55,7 +55,7 @@ def specks(tmp_path_factory):
 @pytest.mark.parametrize("scale", ["small", "paper"])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_recipe_trains_and_its_file_loads_with_no_settings(name, scale, specks):
-    recipe = replace(brief(get_recipe(name, scale, "specks")), peak_rate=1e-9)  # batch-norm of two values is steep
+    recipe = replace(brief(get_recipe(name, scale, "specks")), peak_rate=1e-18)  # batch-norms of 2 values are steep
     if scale == "paper" and recipe.adversary:  # each query reads 46 million weights
         recipe = replace(recipe, adversary=replace(recipe.adversary, queries=4))
     model = load_model(path := train(recipe, 0, CPU))
@@ -77,6 +77,16 @@ def test_the_defaults_are_the_papers():
     assert (robust.epochs, robust.batch_size, robust.peak_rate, robust.schedule) == (200, 128, 0.1, "drops")
     sizes = [sum(x.numel() for x in skeleton(recipes[name].model).parameters()) for name in MODELS[:3:2]]
     assert sizes == [46_405_925, 46_422_731]  # of 3D-ResNets-PyTorch's two classes
+
+
+def test_the_papers_rate_warms_up_and_then_drops_tenfold_each_quarter():
+    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
+    schedule, rates = classifiers._schedule(optimiser, get_recipe("resnet50", track="hmdb51"), steps=200), []
+    for _ in range(200):
+        rates += schedule.get_last_lr()
+        optimiser.step()
+        schedule.step()
+    assert rates == pytest.approx([0.025, 0.05, 0.075, *[0.1] * 47, *[0.01] * 50, *[1e-3] * 50, *[1e-4] * 50])
 
 
 def test_an_epoch_takes_one_clip_of_each_video_and_bandits_spends_its_radius(monkeypatch):
