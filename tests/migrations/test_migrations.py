@@ -1,8 +1,61 @@
+import base64
+import json
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
 from alembic import command
+from sqlalchemy import MetaData, insert
 
 from lcabench.migrations.upgrade import alembic_config, upgrade
+from lcabench.server import sweeper
+from lcabench.server.service import Service
+from lcabench.server.settings import Settings
+from tests.serving import API, claim, client_for
+
+# The rows that the first release wrote for one finished entry and a snapshot, and what its API then answered.
+RELEASED = json.loads(Path(__file__).with_name("database_at_0001.json").read_text())
+DECODERS = {bytes: base64.b64decode, datetime: datetime.fromisoformat}
+
+
+def restore(engine):
+    command.upgrade(alembic_config(engine), "0001")
+    (schema := MetaData()).reflect(engine)
+    with engine.begin() as connection:
+        for name, rows in RELEASED["tables"].items():
+            table = schema.tables[name]
+            for row in rows:
+                values = {
+                    column.name: DECODERS.get(column.type.python_type, lambda value: value)(row[column.name])
+                    for column in table.columns
+                    if row[column.name] is not None
+                }
+                connection.execute(insert(table), values)
 
 
 def test_the_migrations_build_exactly_the_tables_and_can_run_twice(service):
     upgrade(service.engine)
     command.check(alembic_config(service.engine))  # raises on any difference
+
+
+def test_a_database_of_the_first_release_opens_whole(backend):
+    with closing(Service(Settings(**backend))) as service:
+        restore(service.engine)
+        upgrade(service.engine)
+        sweeper.rerun_outdated(service)
+        assert claim(service) is None
+
+        owner, served = client_for(service, "owner"), RELEASED["served"]
+        document = owner.get(f"{API}/{served['id']}").json()
+        document["overall"] = document["scores"]["overall"]
+        assert {key: document[key] for key in served} == served
+        counts = [row | {"evaluation_id": served["id"]} for row in document["results"]]
+        assert len(counts) == len(RELEASED["tables"]["results"])
+        assert all(row in counts for row in RELEASED["tables"]["results"])
+
+        snapshot = f"/snapshots/{RELEASED['tables']['snapshots'][0]['id']}"
+        today = owner.get("/api/v1/leaderboard?track=digits&profile=smoke").json()
+        for board in (today, owner.get(f"/api/v1{snapshot}").json()["board"]):
+            assert [(each["id"], each["overall"]) for each in board["entries"]] == [(served["id"], served["overall"])]
+        for address in ("/", "/models", f"/models/{served['id']}", snapshot, f"{API}/{served['id']}/export.json"):
+            assert served["name"] in owner.get(address).raise_for_status().text, address
