@@ -98,7 +98,7 @@ class Jobs:
         runner = self._runner(lease.evaluation, watch)
         started = time.monotonic()
         if shard.family == CIFAR10C.name:  # the runner may read the regenerated images, but not write them
-            cifar10c.load(datasets.load(get_track(plan.track)), plan.indices[:, shard.positions].ravel())
+            cifar10c.prepare(plan.indices[:, shard.positions].ravel())
         request = Run(plan=plan, shard=shard)
         if shard.family == AUDIT.name:
             with self._service.sessions() as session:

@@ -1,9 +1,11 @@
 """CIFAR-10-C: the official files when they are installed, otherwise regenerated from the test images."""
 
 import hashlib
+import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO, Literal
 
@@ -43,6 +45,8 @@ FILE_NAMES = [*NEEDED_FILES, *(f"{name}.npy" for name in OTHERS)]
 LABELS_SHA256 = "6a8165895f9893dda34865cd20c859ff671a41ab83c436c07d26826f33e22c5d"  # the test labels, five times
 RELEASE = "CIFAR-10-C.tar from https://zenodo.org/record/2535967"
 
+Indices = Sequence[int] | NDArray[np.integer]
+
 
 def source() -> Literal["official", "regenerated"]:
     return "official" if _official_digest() else "regenerated"
@@ -58,9 +62,7 @@ def others_digest() -> str | None:
     return record.read_text() if record.is_file() else None
 
 
-def load(
-    dataset: Dataset, indices: Sequence[int] | NDArray[np.integer], names: Sequence[str] = CORRUPTIONS
-) -> NDArray[np.uint8]:
+def load(dataset: Dataset, indices: Indices, names: Sequence[str] = CORRUPTIONS) -> NDArray[np.uint8]:
     """Every variant of the chosen test images, as (image, corruption, severity, 3, 32, 32)."""
     variants = np.empty((len(indices), len(names), *VARIANTS_SHAPE[1:]), np.uint8)
     if official := _official_digest():
@@ -72,14 +74,26 @@ def load(
                 raise MissingDataError(f"{path} is missing or damaged. Add CIFAR-10-C again.") from error
             variants[:, column] = images[:, np.asarray(indices, np.intp)].transpose(1, 0, 4, 2, 3)
         return variants
-    cache = cache_folder() / "cifar10c" / digest()
-    for row, index in zip(variants, map(int, indices), strict=True):
-        path = cache / f"{index}.bin"
-        if not path.is_file() or path.stat().st_size != row.nbytes:
-            with replacing(path) as draft:  # processes that race here write the same bytes
-                draft.write_bytes(regenerate(dataset.images[index], index).data)
+    for row, path in zip(variants, _cached(indices, lambda: dataset), strict=True):
         row[:] = np.fromfile(path, np.uint8).reshape(VARIANTS_SHAPE)
     return variants
+
+
+def prepare(indices: Indices) -> None:
+    """Write what `load` would have to, for a process that may only read. With a full cache this reads no image."""
+    if not _official_digest():
+        _cached(indices, cache(lambda: datasets.load(CIFAR10)))
+
+
+def _cached(indices: Indices, dataset: Callable[[], Dataset]) -> list[Path]:
+    """The file of each image's variants, regenerated if it is missing."""
+    folder = cache_folder() / "cifar10c" / digest()
+    paths = [folder / f"{index}.bin" for index in indices]
+    for path, index in zip(paths, map(int, indices), strict=True):
+        if not path.is_file() or path.stat().st_size != math.prod(VARIANTS_SHAPE):
+            with replacing(path) as draft:  # processes that race here write the same bytes
+                draft.write_bytes(regenerate(dataset().images[index], index).data)
+    return paths
 
 
 def regenerate(image: NDArray[np.uint8], index: int) -> NDArray[np.uint8]:

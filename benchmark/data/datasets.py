@@ -6,6 +6,7 @@ binary release. The other tracks are decoded from image or video files, and `dec
 
 import hashlib
 import math
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -28,6 +29,7 @@ DIGESTS = {
     ("digits", "test"): "8a8aa883e8297fa13856b079b446e7d0ebd4fa76d08461be2a3dab8f4118cc5f",
     ("digits", "train"): "b47c89695cc88786c146270acfd4079027137e640e567cf46bd7e5609b3c88d4",
 }
+OUR_RELEASE_FILES = re.compile(r"(test|train)\.npy|current|lock|[0-9a-f]{64}|\.draft-.*")  # CIFAR-10-C's too
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +119,19 @@ def download_with_bar(track: Track) -> list[Split]:
 
 
 def remove(name: str) -> None:
-    """Delete what is installed under this name, even if it is damaged."""
+    """Delete what is installed under this name, even if it is damaged. People also keep their originals there."""
     name = spelled(name)
     if not NAME.fullmatch(name) or not (folder := data_folder() / name).is_dir():
         raise InputError(f"No dataset is installed as {name!r}. `lcabench data list` shows those that are.")
+    if folder.is_symlink():  # to a copy that other machines may use
+        folder.unlink()
+        return
     (folder / "track.json").unlink(missing_ok=True)  # first, so that a running service sees all of it or nothing
-    shutil.rmtree(folder)
+    for path in folder.iterdir():
+        if (OUR_RELEASE_FILES if name in (*FIXED, "cifar10c") else decoded.FILE_NAME).fullmatch(path.name):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def _install(track: Track, splits: dict[Split, NDArray[np.uint8]], origin: str) -> list[Split]:

@@ -4,6 +4,7 @@ A split is two files: `.pixels`, the samples one after another, and `.index`, a 
 """
 
 import math
+import re
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from lcabench.benchmark.data.files import NPY_ERRORS
 from lcabench.benchmark.data.tracks import Split, Track, cache_file, damaged, not_installed
 
 INDEX = np.dtype([("label", "<i8"), ("samples", "<i8"), ("unit", "<i8")])  # files of one unit are not independent
+FILE_NAME = re.compile(r"(test|train)-[0-9a-f]{16}\.\w+|\.draft-.*")
 
 Index = NDArray[np.void]
 
@@ -24,7 +26,7 @@ def holds_test_set(track: Track) -> bool:
 
 def load(track: Track, split: Split) -> tuple[NDArray[np.uint8], Index]:
     if split == "train" and not cache_file(track, split, "index").is_file():
-        from lcabench.benchmark.data.preparation import decode_training_set  # it loads FFmpeg
+        from lcabench.benchmark.data.caching import decode_training_set  # it loads FFmpeg
 
         decode_training_set(track)
     path = cache_file(track, split, "pixels")

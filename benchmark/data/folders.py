@@ -1,6 +1,7 @@
 """List a folder of images or videos by class."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from lcabench.benchmark.data.sources import (
@@ -27,14 +28,14 @@ MAX_DEPTH = 8  # of folders inside a class's
 class ClassFolders:
     classes: tuple[str, ...]
     video: bool
-    test_folder: Path
     listings: dict[Split, Listing]
+    held_out: bool  # the folder has no test set, so one was taken from its training set
 
 
 def read(folder: Path) -> ClassFolders:
     folders = _split_folders(folder)
     # torchvision's ImageFolder sorts the names as they are stored, and a model trained with it has that order.
-    classes = tuple(map(text, sorted(each.name for each in _subfolders(folders.get("train", folders["test"])))))
+    classes = tuple(map(text, sorted(each.name for each in _subfolders(folders.get("train") or folders["test"]))))
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"A track needs 2 to {MAX_CLASSES:,} classes, and {folder} has {len(classes):,}. "
@@ -45,14 +46,29 @@ def read(folder: Path) -> ClassFolders:
         twice = next(name for label, name in enumerate(classes) if labels[name] != label)
         raise InputError(f"Two class folders are both named {twice!r}, in different encodings. Merge them.")
     files = {split: _files(each, labels) for split, each in folders.items()}
-    suffixes = [Path(source.path).suffix.lower() for source in files["test"]]
+    deciding: Split = "test" if "test" in folders else "train"
+    suffixes = [Path(source.path).suffix.lower() for source in files[deciding]]
     images, videos = (sum(suffix in known for suffix in suffixes) for known in (IMAGE_SUFFIXES, VIDEO_SUFFIXES))
     if not images + videos:
         known = " ".join(sorted(IMAGE_SUFFIXES) + sorted(VIDEO_SUFFIXES))
-        raise InputError(f"The class folders in {folders['test']} hold no images or videos. These count: {known}")
+        raise InputError(f"The class folders in {folders[deciding]} hold no images or videos. These count: {known}")
     video = videos >= images  # a video may come with a thumbnail
     listings = {split: _listing(sources, video) for split, sources in files.items()}
-    return ClassFolders(classes, video, folders["test"], listings)
+    if deciding == "train":
+        listings = _hold_out(listings["train"], folder)
+    return ClassFolders(classes, video, listings, held_out=deciding == "train")
+
+
+def _hold_out(train: Listing, folder: Path) -> dict[Split, Listing]:
+    """A track's framing and statistics come from its test set, so the last file of each class becomes that."""
+    classes = [list(sources) for _, sources in groupby(train.sources, key=lambda source: source.label)]
+    test = [sources.pop() for sources in classes if len(sources) > 1]
+    if not test:
+        raise InputError(
+            f"{folder} has no test/ or val/ with class folders, and no class has a file to spare. Add one."
+        )
+    rest = [source for sources in classes for source in sources]
+    return {"test": Listing(test, len(test), []), "train": Listing(rest, len(rest), train.omissions)}
 
 
 def _split_folders(folder: Path) -> dict[Split, Path]:
@@ -65,10 +81,7 @@ def _split_folders(folder: Path) -> dict[Split, Path]:
     if test:
         return {"test": test, "train": train} if train else {"test": test}
     if train and len(_subfolders(train)) >= len(inside):
-        raise InputError(
-            f"{folder} has a training set, but no test/ or val/ with a subfolder for each class. "
-            f"Add one, or give {train} itself to rank models on it."
-        )
+        return {"train": train}
     if len(inside) == 1 and _subfolders(wrapped := next(iter(inside.values()))):  # as an archive unpacks
         return {"test": wrapped} if wrapped.is_symlink() else _split_folders(wrapped)
     return {"test": folder}

@@ -39,18 +39,22 @@ def add(
     elif path is None:
         raise InputError(f"{get_track(name).title} cannot be downloaded. Run `lcabench data add {name} PATH`.")
     else:
-        from lcabench.benchmark.data import preparation
+        from lcabench.benchmark.data import caching, preparation
 
         if name in BUILT_IN:
-            added = preparation.add_official(name, path, 1 if split is None else split, train_clips)
+            added = preparation.add_official(
+                name, path, 1 if split is None else split, train_clips, may_replace=replace
+            )
         else:
             added = preparation.add_own(name, path, size, resize, train_clips, may_replace=replace)
         print(f"Installed {added.track.label}: {_contents(added.track)}.")
         print(f"Each is resized to a short side of {added.framing.resize}, and its centre is kept.")
+        if added.held_out:
+            print("The folder has no test/ or val/, so the last file of each class is held out as the test set.")
         if added.replaced:
             print("It replaces other data, whose results rank apart. A running service measures its entries again.")
         if train:
-            preparation.decode_training_set(added.track)
+            caching.decode_training_set(added.track)
         if added.training:
             found, expected = len(added.training.sources), added.training.expected
             count = f"{found:,} files" if found == expected else f"partial, {found:,} of {expected:,} files"

@@ -68,6 +68,15 @@ class TestRegenerated:
         monkeypatch.delattr(cifar10c, "regenerate")
         assert (cifar10c.load(DATASET, [1]) == first).all()
 
+    def test_preparing_reads_the_test_set_only_for_what_is_missing(self, monkeypatch):
+        monkeypatch.setattr(cifar10c.datasets, "load", lambda track: DATASET)
+        cifar10c.prepare([1])
+        expected = cifar10c.regenerate(DATASET.images[1], 1)
+        monkeypatch.delattr(cifar10c.datasets, "load")
+        monkeypatch.delattr(cifar10c, "regenerate")
+        cifar10c.prepare([1, 1])
+        assert (cifar10c.load(DATASET, [1])[0] == expected).all()
+
     def test_a_truncated_cache_file_is_replaced(self, empty_home):
         first = cifar10c.load(DATASET, [1])
         (path,) = empty_home.rglob("*.bin")

@@ -138,14 +138,16 @@ def test_lists_as_people_save_them_and_other_layouts_share_a_ranking(tmp_path, s
 def test_another_split_or_fewer_files_never_share_a_ranking(tmp_path, capsys):
     folder, rankings = ucf(tmp_path / "set"), {ranking()}
     for number in (1, 2):  # the two name the same videos
-        added = preparation.add_official("ucf101", folder, number)
+        added = preparation.add_official("ucf101", folder, number, may_replace=number == 2)
         rankings.add(ranking())
     assert added.replaced
+    with pytest.raises(InputError, match="--replace"):
+        preparation.add_official("ucf101", folder, 1)
     videos = folder / "UCF-101"
     (videos / "JumpRope/v_JumpRope_g01_c01.avi").unlink()
     (videos / "JumpRope/v_JumpRope_g01_c02.avi").write_bytes(b"<html>Not found</html>")
     write_video(videos / "Hammering/v_Hammering_g01_c01.avi", solid((0, 0, 0), 11))
-    track = preparation.add_official("ucf101", folder, 2).track
+    track = preparation.add_official("ucf101", folder, 2, may_replace=True).track
     assert len(rankings | {ranking()}) == 4
     assert track.label == "UCF-101 (split 2, partial: 7 of 3,734 test videos)"
     report = capsys.readouterr().err

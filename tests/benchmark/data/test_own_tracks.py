@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import CenterCrop, Compose, PILToTensor, Resize
 from typer.testing import CliRunner
 
-from lcabench.benchmark.data import datasets, decoding, folders, preparation
+from lcabench.benchmark.data import caching, datasets, decoding, folders
 from lcabench.benchmark.data.preparation import add_own
 from lcabench.benchmark.data.tracks import all_tracks, cache_file, get_track
 from lcabench.benchmark.errors import InputError, MissingDataError
@@ -114,7 +114,7 @@ def test_kinetics_layout_with_more_than_255_classes(tmp_path):
 
 
 def test_several_processes_keep_the_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(preparation, "Parallel", lambda n_jobs, **options: joblib.Parallel(2, **options))
+    monkeypatch.setattr(caching, "Parallel", lambda n_jobs, **options: joblib.Parallel(2, **options))
     folder = images(tmp_path / "set", [f"{number:02}" for number in range(40)], side=8)
     expected = [noise(8, 8, 3, seed=number).transpose(2, 0, 1) for number in range(40)]
     np.testing.assert_array_equal(datasets.load(add_own("set", folder).track).images, expected)
@@ -152,6 +152,42 @@ def test_tracks_are_listed_and_removed(tmp_path):
     assert (folder / "a/0.png").is_file()
     with pytest.raises(InputError, match="No dataset is installed"):
         datasets.remove("..")
+
+
+def test_files_of_ones_own_in_the_data_folder_stay(tmp_path, empty_home):
+    folder = images(empty_home / "data/set")
+    (folder / "train-01.tar").touch()
+    own = set(folder.rglob("*"))
+    add_own("set", folder)
+    datasets.remove("set")
+    assert set(folder.rglob("*")) == own
+
+
+def test_removing_a_linked_track_leaves_the_shared_copy(tmp_path, empty_home):
+    add_own("set", images(tmp_path / "set"))
+    (link := empty_home / "data/set").rename(tmp_path / "volume")
+    link.symlink_to(tmp_path / "volume")
+    datasets.remove("set")
+    assert "set" not in all_tracks()
+    link.symlink_to(tmp_path / "volume")
+    assert len(datasets.load(get_track("set"))) == 2
+
+
+def test_a_training_set_alone_gives_up_one_file_of_each_class_for_testing(tmp_path):
+    images(tmp_path / "set/train", "abc")
+    for name in ("a/1.png", "a/2.png", "c/1.png"):
+        write_image(tmp_path / "set/train" / name, noise(16, 16, 3, seed=9))
+    assert "held out" in CliRunner().invoke(app, ["add", "set", str(tmp_path / "set")], catch_exceptions=False).stdout
+    test, train = (datasets.load(get_track("set"), split) for split in ("test", "train"))
+    assert (test.labels.tolist(), train.labels.tolist()) == ([0, 2], [0, 0, 1, 2])
+    np.testing.assert_array_equal(test.images[1], noise(16, 16, 3, seed=9).transpose(2, 0, 1))
+
+
+def test_adding_the_test_set_again_keeps_the_decoded_training_set(tmp_path):
+    images(tmp_path / "set/test")
+    datasets.load(add_own("set", images(tmp_path / "set/train").parent).track, "train")
+    shutil.rmtree(tmp_path / "set/train")
+    assert len(datasets.load(add_own("set", tmp_path / "set").track, "train")) == 2
 
 
 def test_damage_is_noticed_and_mended(tmp_path, empty_home):
