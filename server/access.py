@@ -3,7 +3,9 @@
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
+from lcabench.benchmark.data.tracks import BUILT_IN
 from lcabench.server.errors import ForbiddenError, NotFoundError
+from lcabench.server.settings import Settings
 from lcabench.server.tables import Evaluation, User
 
 
@@ -24,12 +26,18 @@ def may_see_weights(user: User | None, evaluation: Evaluation) -> bool:
     return evaluation.share_weights or may_change(user, evaluation)
 
 
+def may_see_samples(user: User | None, evaluation: Evaluation, settings: Settings) -> bool:
+    """Pictures of test samples. An own track's belong to whoever runs the service, not to whoever submits a model."""
+    return evaluation.track in (*BUILT_IN, *settings.shown_tracks) or (user is not None and user.admin)
+
+
 def require_admin(user: User) -> None:
     if not user.admin:
         raise ForbiddenError("Only an administrator can do that.")
 
 
 def get_visible(session: Session, evaluation_id: str, user: User | None) -> Evaluation:
+    evaluation_id = evaluation_id.strip().lower()
     wanted = select(Evaluation).where(Evaluation.id == evaluation_id, visible_to(user))
     if evaluation_id.isalnum() and (evaluation := session.scalar(wanted)):
         return evaluation

@@ -34,7 +34,7 @@ class Chosen(NamedTuple):
 
 def choose(session: Session, ids: Sequence[str], user: User | None) -> list[Chosen]:
     """`ids` may hold comma-separated lists, as in an address typed by hand."""
-    distinct = dict.fromkeys(filter(None, (each.strip() for text in ids for each in text.split(","))))
+    distinct = dict.fromkeys(filter(None, (each.strip().lower() for text in ids for each in text.split(","))))
     if not 1 <= len(distinct) <= MAX_COMPARED:
         raise FieldError("id", f"Choose from 1 to {MAX_COMPARED} models to compare.")
     found = [access.get_visible(session, each, user) for each in distinct]

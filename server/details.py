@@ -1,7 +1,7 @@
 """What a submitter says about an entry."""
 
 import unicodedata
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -13,6 +13,7 @@ MAX_NOTES_LENGTH = 4000
 
 def one_line(text: str) -> str:
     """One line with no control characters, which databases and terminals mishandle."""
+    text = text.removeprefix("\N{BYTE ORDER MARK}")
     return " ".join("".join(" " if unicodedata.category(char) in ("Cc", "Cs") else char for char in text).split())
 
 
@@ -45,3 +46,7 @@ class Details(BaseModel):
     paper_url: Link = ""
     code_url: Link = ""
     notes: Annotated[str, Field(max_length=MAX_NOTES_LENGTH), AfterValidator(_lines)] = ""
+
+    def given(self) -> dict[str, Any]:
+        """The details that were stated, without the defaults or a subclass's own fields."""
+        return self.model_dump(include=set(Details.model_fields), exclude_unset=True)

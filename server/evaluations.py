@@ -100,11 +100,25 @@ def schedule(session: Session, evaluation: Evaluation) -> None:
     _queue(session, evaluation, Plan.of(installed_track(evaluation), evaluation.profile))
 
 
+def catch_up(session: Session, evaluation: Evaluation) -> None:
+    """Run what has changed, or else end the work that no worker could take any more."""
+    try:
+        installed_track(evaluation)
+    except ConflictError as misfit:
+        if evaluation.overall is None:
+            fail(session, evaluation, str(misfit), refused=True)
+        else:
+            cancel(session, evaluation)
+    else:
+        schedule(session, evaluation)
+
+
 def request_audit(session: Session, evaluation: Evaluation) -> None:
     """Add the audit at RobustBench's radii. The entry keeps its rank, while it runs and after."""
     if evaluation.preview or evaluation.status in (Status.FAILED, Status.CANCELLED):
         raise ConflictError("Only a running or finished evaluation can be audited.")
     require_weights(evaluation)
+    installed_track(evaluation)
     evaluation.audit_requested = True
     if evaluation.status == Status.DONE:
         _advance(session, evaluation)

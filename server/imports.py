@@ -1,12 +1,9 @@
 """Entries that were measured elsewhere. Their weights are stored by hash, and only confined workers open them."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
-from sqlalchemy import select
-from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark import records, references
@@ -16,9 +13,9 @@ from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES, SEEDS
 from lcabench.benchmark.references import Reference
 from lcabench.benchmark.results import Inspection, Record, Result
-from lcabench.server import accounts, evaluations, submissions
+from lcabench.server import evaluations, submissions
 from lcabench.server.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import FieldError, ForbiddenError, TooManyError, blaming
+from lcabench.server.errors import FieldError, blaming
 from lcabench.server.origins import Origin, Training
 from lcabench.server.service import Service
 from lcabench.server.storage import Stored
@@ -46,7 +43,7 @@ def import_entry(
         result = records.parse(parcel.file, file_name, Exported)
         record, card = _record_of(result), records.card_of(result)
         measured = records.measurements_of(result)
-        profile = _profile_of(measured.plan)
+        profile = _profile_of(measured.plan, result.profile)
     assert result.plan is not None
     needed = Plan.of(get_track(result.track), profile).with_audit(result.plan.audit)
     if (missing := [name for name in needed.hashes if name not in measured.plan.hashes]) and not parcel.weights:
@@ -57,7 +54,7 @@ def import_entry(
         )
     weights = _keep_weights(service, parcel.weights, record) if parcel.weights else None
 
-    given = {"name": one_line(result.name)[:MAX_NAME_LENGTH], **changes.model_dump(exclude_unset=True)}
+    given = {"name": one_line(result.name)[:MAX_NAME_LENGTH], **changes.given()}
     evaluation = submissions.draft(owner, profile, result.details.model_copy(update=given), file_name, preview=False)
     evaluation.track, evaluation.settings, evaluation.audit_requested = result.track, {}, needed.audit == "requested"
     evaluation.file_sha256, evaluation.file_bytes = _fingerprint(parcel.file)
@@ -83,22 +80,6 @@ def import_entry(
     return submissions.accept(service, evaluation, [evaluation.file_sha256, weights], start, uploaded=bool(weights))
 
 
-def load_references(service: Service) -> None:
-    """Import each shipped reference once, so that one which is deleted stays away."""
-    accounts.create_once(service, submissions.SHIPPED_OWNER)
-    with service.sessions() as session:
-        owner = accounts.get_user(session, submissions.SHIPPED_OWNER)
-        loaded = set(session.scalars(select(LoadedReference.name)))
-    for reference in references.shipped().values():
-        if reference.name in loaded:
-            continue
-        # Another server may be loading it too, and the limits may be too low for it.
-        overtaken_or_refused = suppress(IntegrityError, TooManyError, ForbiddenError)
-        with reference.result.open("rb") as file, reference.weights.open("rb") as weights, overtaken_or_refused:
-            details = Details(name=reference.title, share_weights=True)
-            import_entry(service, owner, Parcel(file, reference.result.name, weights), details, reference)
-
-
 def _record_of(result: Result) -> Record:
     if result.record is None:
         raise InputError(
@@ -108,13 +89,14 @@ def _record_of(result: Result) -> Record:
     return result.record
 
 
-def _profile_of(plan: Plan) -> str:
+def _profile_of(plan: Plan, stated: str | None) -> str:
+    """A small test set is used whole under several profiles, and then the one that the result states decides."""
     if plan.paper_exact:
         raise InputError("A result under the paper's own attack rules has no board. Evaluate without --paper-exact.")
-    for profile, samples in PROFILES.items():
-        if (plan.samples, plan.seeds) == (min(samples, plan.test_size), SEEDS):
-            return profile
-    raise InputError("The result's samples and seeds are no profile's. Evaluate without --samples and --seeds.")
+    fitting = [name for name, samples in PROFILES.items() if plan.samples == min(samples, plan.test_size)]
+    if not fitting or plan.seeds != SEEDS:
+        raise InputError("The result's samples and seeds are no profile's. Evaluate without --samples and --seeds.")
+    return stated if stated in fitting else fitting[0]
 
 
 def _keep_weights(service: Service, weights: IO[bytes], record: Record) -> Stored:

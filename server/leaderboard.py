@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, and_, func, or_, select
+from sqlalchemy import JSON, ColumnElement, and_, func, or_, select, type_coerce
 from sqlalchemy.orm import Session, defer, joinedload
 
 from lcabench.benchmark.data.tracks import all_tracks, get_track
@@ -17,11 +17,11 @@ from lcabench.benchmark.plan import Audit, Plan
 from lcabench.benchmark.protocol import AUDIT, DEFAULT_PROFILE, FAMILIES, PROFILES, VIDEO
 from lcabench.benchmark.statistics import Estimate, paired
 from lcabench.server.details import Name
-from lcabench.server.fields import Page, ProfileName, TrackName
+from lcabench.server.fields import AnyCase, Page, ProfileName, TrackName
 from lcabench.server.origins import Origin
 from lcabench.server.tables import RANKED_SCORES, Evaluation, User
 
-Column = Literal["overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "audit", "name", "ranked_at"]
+Column = Literal["overall", "clean", "video", "corruption", "cifar10c", "pgd", "bandits", "audit", "name", "ranked_at"]
 
 
 class Selection(BaseModel):
@@ -30,9 +30,9 @@ class Selection(BaseModel):
     track: TrackName = "cifar10"
     profile: ProfileName = DEFAULT_PROFILE
     search: Annotated[Name, Field(description="Part of a name, an owner or an architecture.")] = ""
-    extra_data: Literal["any", "yes", "no"] = "any"
-    sort: Column = "overall"
-    order: Literal["desc", "asc"] = "desc"
+    extra_data: Annotated[Literal["any", "yes", "no"], AnyCase] = "any"
+    sort: Annotated[Column, AnyCase] = "overall"
+    order: Annotated[Literal["desc", "asc"], AnyCase] = "desc"
 
 
 class PagedSelection(Selection, Page):
@@ -128,8 +128,15 @@ def _filters(selection: Selection) -> list[ColumnElement[bool]]:
 
 
 def _order(selection: Selection) -> list[ColumnElement[Any]]:
-    column = func.lower(Evaluation.name) if selection.sort == "name" else getattr(Evaluation, selection.sort)
-    keys = [column, Evaluation.ranked_at, Evaluation.id]
+    derived: dict[str, ColumnElement[Any]] = {
+        "name": func.lower(Evaluation.name),
+        VIDEO.name: type_coerce(Evaluation.summary, JSON)["families", VIDEO.name, "accuracy"].as_float(),
+    }
+    keys = [
+        derived[selection.sort] if selection.sort in derived else getattr(Evaluation, selection.sort),
+        Evaluation.ranked_at,
+        Evaluation.id,
+    ]
     first, *rest = (key.desc() if selection.order == "desc" else key.asc() for key in keys)
     return [first if selection.sort == "overall" else first.nulls_last(), *rest]
 

@@ -1,6 +1,7 @@
 """Submissions in any state, newest first."""
 
 from datetime import datetime
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import JSON, func, select, type_coerce
@@ -9,7 +10,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.results import Status
 from lcabench.server.access import visible_to
 from lcabench.server.details import Name
-from lcabench.server.fields import Page, ProfileName, TrackName
+from lcabench.server.fields import AnyCase, Page, ProfileName, TrackName
 from lcabench.server.tables import Evaluation, User
 
 
@@ -17,8 +18,8 @@ class Search(Page):
     name: Name | None = Field(None, description="The exact name.")
     track: TrackName | None = None
     profile: ProfileName | None = None
-    status: list[Status] = Field([], description="Any of these.")
-    mine: bool = Field(False, description="Only the caller's own.")
+    status: list[Annotated[Status, AnyCase]] = Field([], description="Any of these.")
+    mine: Annotated[bool, AnyCase] = Field(False, description="Only the caller's own.")
 
 
 class Listed(BaseModel):

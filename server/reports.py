@@ -7,7 +7,7 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.audit.findings import findings
-from lcabench.benchmark.data.tracks import find_track
+from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PROFILES
@@ -84,7 +84,7 @@ def report_with(session: Session, evaluation: Evaluation, measurements: Measurem
         outcomes=measurements.packed() if measurements else {},
         findings=flagged,
         warnings=warnings_of(found.card, plan, found.randomised, flagged) if found else [],
-        devices=sorted(filter(None, session.scalars(devices))),
+        devices=sorted(filter(None, session.scalars(devices.where(evaluations.measured_for(plan))))) if plan else [],
         software=found.software if found else {},
         owner=evaluation.owner.name,
         details=Details.model_validate(evaluation),
@@ -128,7 +128,11 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
 
 def expected_seconds(evaluation: Evaluation) -> dict[str, float]:
     """Roughly how long one worker takes over an inspected model, under each profile."""
-    if evaluation.inspection is None or not (track := find_track(evaluation.track)):
+    try:
+        track = evaluations.installed_track(evaluation)
+    except InputError:  # the track has been removed or changed, so the model cannot run at all
+        return {}
+    if evaluation.inspection is None:
         return {}
     plans = {profile: Plan.of(track, profile) for profile in PROFILES}
     return {name: evaluation.inspection.seconds_per_pass * plan.work * len(plan.seeds) for name, plan in plans.items()}

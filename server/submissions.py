@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PureWindowsPath
@@ -13,17 +13,13 @@ from sqlalchemy import func, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from lcabench.benchmark.examples import EXAMPLES
-from lcabench.benchmark.protocol import DEFAULT_PROFILE
 from lcabench.benchmark.results import Status
-from lcabench.server import accounts, evaluations, quotas
+from lcabench.server import evaluations, quotas
 from lcabench.server.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import ConflictError, ForbiddenError, TooManyError, blaming
+from lcabench.server.errors import ConflictError, blaming
 from lcabench.server.service import Service
 from lcabench.server.storage import Stored, companion_name, upload_name
 from lcabench.server.tables import Evaluation, User, new_id
-
-SHIPPED_OWNER = "lcabench"
 
 
 @dataclass(frozen=True)
@@ -68,35 +64,19 @@ def resubmit(service: Service, owner: User, source: Evaluation, profile: str, de
         raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
     evaluations.installed_track(source)
     evaluation = draft(owner, profile, details, source.file_name, preview=False)
-    for name in (
-        "track",
-        "settings",
-        "file_sha256",
-        "file_bytes",
-        "stored_bytes",
-        *(() if source.preview else ("style",)),
-    ):
+    inherited = {"track", "settings", "file_sha256", "file_bytes", "stored_bytes"}
+    if not source.preview:  # so a private model stays private, and extra data stays declared, unless the request says
+        inherited |= {"style", "public", "extra_data"} - details.given().keys()
+    for name in inherited:
         setattr(evaluation, name, getattr(source, name))
     converted = Stored(source.converted_sha256, source.stored_bytes)
     start = partial(evaluations.record_inspection, found=source.inspection, converted=converted)
     return accept(service, evaluation, [source.model_hash], start, uploaded=False)
 
 
-def submit_examples(service: Service) -> None:
-    """Queue the shipped models, on the first start only."""
-    if not accounts.create_once(service, SHIPPED_OWNER):
-        return
-    with service.sessions() as session:
-        owner = accounts.get_user(session, SHIPPED_OWNER)
-    for example in EXAMPLES.values():
-        with example.path.open("rb") as file, suppress(TooManyError, ForbiddenError):  # the limits may be that low
-            upload = Upload(file, example.path.name, example.track, settings={})
-            submit(service, owner, upload, DEFAULT_PROFILE, Details(name=example.title, share_weights=True))
-
-
 def amend(evaluation: Evaluation, details: Details) -> None:
     """Take the details that were given, and leave the others."""
-    for name, value in details.model_dump(exclude_unset=True).items():
+    for name, value in details.given().items():
         setattr(evaluation, name, value)
     evaluation.name = evaluation.name or evaluation.file_name
     evaluation.public &= not evaluation.preview

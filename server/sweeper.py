@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import delete, func, or_, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -72,11 +72,11 @@ def rerun_outdated(service: Service) -> None:
         for evaluation_id in ids:
             with service.sessions.begin() as session:
                 if (evaluation := evaluations.lock(session, evaluation_id)).status in ALIVE:
-                    evaluations.schedule(session, evaluation)
+                    evaluations.catch_up(session, evaluation)
 
 
 def _outdated(session: Session, track: Track) -> list[str]:
-    """Those under another hash whose models still fit the track: an own one may have been given other classes."""
+    """Those under another hash, except finished ones whose models no longer fit: an own track's classes can change."""
     outdated = (
         Evaluation.track == track.name,
         Evaluation.protocol_hash != Plan.of(track, DEFAULT_PROFILE).protocol_hash,
@@ -86,7 +86,8 @@ def _outdated(session: Session, track: Track) -> list[str]:
     one_of_each = select(func.min(Evaluation.id)).where(*outdated).group_by(Evaluation.protocol_hash)
     plans = session.execute(select(Evaluation.protocol_hash, Evaluation.plan).where(Evaluation.id.in_(one_of_each)))
     fitting = [digest for digest, plan in plans if plan and plan.fits(track)]
-    return list(session.scalars(select(Evaluation.id).where(*outdated, Evaluation.protocol_hash.in_(fitting))))
+    to_change = or_(Evaluation.protocol_hash.in_(fitting), Evaluation.status == Status.RUNNING)
+    return list(session.scalars(select(Evaluation.id).where(*outdated, to_change)))
 
 
 def redirect_inspections(service: Service) -> None:

@@ -76,15 +76,16 @@ def submissions(request: Request, search: Annotated[Search, Query()], session: D
 
 
 @router.get("/models/{id}")
-def model(request: Request, evaluation: Visible, session: Database, user: Visitor) -> Response:
+def model(request: Request, evaluation: Visible, service: TheService, session: Database, user: Visitor) -> Response:
     measurements = evaluations.measurements(session, evaluation) if evaluation.plan else None
     submission = reports.report_with(session, evaluation, measurements)
+    samples_shown = access.may_see_samples(user, evaluation, service.settings)
     sections, classes, pictures = [], {}, {}
     if measurements:
         sections = figures.sections([figures.Series(evaluation, measurements, submission.scores)])
         if not evaluation.status.active:
             classes = measurements.by_class()
-            pictures = gallery(measurements.plan, evaluations.exhibits(session, evaluation))
+            pictures = gallery(measurements.plan, evaluations.exhibits(session, evaluation) if samples_shown else [])
     return render(
         request,
         "model.html",
@@ -94,6 +95,7 @@ def model(request: Request, evaluation: Visible, session: Database, user: Visito
         owned=access.may_change(user, evaluation),
         managed=access.may_manage(user, evaluation),
         weights_shown=access.may_see_weights(user, evaluation),
+        samples_shown=samples_shown,
         expected_seconds=reports.expected_seconds(evaluation),
         sections=sections,
         classes=classes,

@@ -16,7 +16,7 @@ def open_service() -> Iterator["Service"]:
     """The service that the environment describes, with its database migrated."""
     from alembic.util import CommandError
     from pydantic import ValidationError
-    from sqlalchemy.exc import ArgumentError, OperationalError
+    from sqlalchemy.exc import OperationalError
 
     from lcabench.migrations.upgrade import upgrade
     from lcabench.server.service import Service
@@ -30,8 +30,6 @@ def open_service() -> Iterator["Service"]:
         raise InputError(
             f"LCABENCH_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}."
         ) from None
-    except ArgumentError:
-        raise InputError("LCABENCH_DATABASE_URL must look like postgresql://user:password@host/database.") from None
     with closing(service):
         try:
             upgrade(service.engine)

@@ -38,7 +38,7 @@ def serve(
 
     from lcabench.app import create_app
     from lcabench.benchmark.home import home
-    from lcabench.server import accounts, imports, submissions
+    from lcabench.server import accounts, shipped
     from lcabench.workers.confinement import obstacle
     from lcabench.workers.supervisor import supervising
 
@@ -56,9 +56,9 @@ def serve(
         tempfile.tempdir = str(spool)  # where uploads wait; the system's own folder may be in memory
         accounts.create_once(service, accounts.FIRST_USER)
         if service.settings.examples:
-            submissions.submit_examples(service)
+            shipped.submit_examples(service)
         if service.settings.references:
-            imports.load_references(service)
+            shipped.load_references(service)
         service.broker.wake()  # creates the embedded broker's tables before workers race to
         config = uvicorn.Config(
             create_app(service),

@@ -52,8 +52,10 @@ def outcomes(evaluation: Visible, session: Database) -> Response:
 
 
 @router.get("/adversarial.npz", responses=gives(BINARY))
-def adversarial_examples(evaluation: Visible, session: Database) -> Response:
+def adversarial_examples(evaluation: Visible, visitor: Visitor, service: TheService, session: Database) -> Response:
     """For each attack and radius, a few images that the model misclassifies, as NumPy arrays."""
+    if not access.may_see_samples(visitor, evaluation, service.settings):
+        raise ForbiddenError("Only administrators see this track's images, unless LCABENCH_SHOWN_TRACKS names it.")
     arrays = exports.adversarial_npz(evaluations.plan_of(evaluation), evaluations.exhibits(session, evaluation))
     return attachment(arrays, BINARY, f"{evaluation.id}-adversarial.npz")
 

@@ -3,39 +3,24 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from lcabench.benchmark.results import Status
 from lcabench.server import evaluations, quotas, submissions
-from lcabench.server.api import intake
+from lcabench.server.api import intake, uploads
 from lcabench.server.api.dependencies import Database, Managed, Member, Owned, TheService, Visible, Visitor
 from lcabench.server.details import Details
 from lcabench.server.listings import Listing, Search, listing
 from lcabench.server.reports import Submission, report
-from lcabench.server.tables import Evaluation
 
 router = APIRouter(prefix="/submissions", tags=["Submissions"])
 
 
-@router.post(
-    "",
-    status_code=202,
-    responses={200: {"model": Submission, "description": "The same request was accepted before."}},
-    openapi_extra={"requestBody": intake.request_body(intake.SubmissionForm)},
-)
-async def submit(
-    request: Request, response: Response, service: TheService, member: Member, session: Database
-) -> Submission:
+@router.post("", status_code=202, **uploads.documented(intake.SubmissionForm))
+async def submit(request: Request, response: Response, service: TheService, member: Member) -> Submission:
     """Queue a checkpoint. Repeating a request returns the first one's submission, so it is safe to retry."""
     service.upload_rate.check(member.name)
     service.upload_rate.count(member.name)
-    form = await intake.read(request, service)
-    try:
-        evaluation, new = await run_in_threadpool(intake.accept, service, member, form)
-    finally:
-        await form.close()
-    response.status_code, response.headers["Location"] = 202 if new else 200, f"{request.url.path}/{evaluation.id}"
-    return await run_in_threadpool(lambda: report(session, session.get_one(Evaluation, evaluation.id)))
+    return await uploads.receive(request, response, service, member, intake.accept)
 
 
 @router.get("")

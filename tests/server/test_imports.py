@@ -15,9 +15,10 @@ from sqlalchemy import func, select, text
 
 from lcabench.benchmark import protocol, records, references
 from lcabench.migrations.upgrade import alembic_config, upgrade
-from lcabench.server import imports, sweeper
+from lcabench.server import sweeper
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
+from lcabench.server.shipped import load_references
 from lcabench.server.tables import Job, JobState
 from tests.backends import on_sqlite
 from tests.serving import API, RESNET, claim, client_for, entry, settle, simulate
@@ -172,7 +173,7 @@ def shipped(exported, monkeypatch):
 def test_a_reference_runs_again_just_the_family_that_changed(
     service, stranger, work, shipped, document, revise, revised_first
 ):
-    steps = [lambda: imports.load_references(service), lambda: revise(protocol.CORRUPTION)]
+    steps = [lambda: load_references(service), lambda: revise(protocol.CORRUPTION)]
     for step in reversed(steps) if revised_first else steps:
         step()
     sweeper.rerun_outdated(service)
@@ -204,20 +205,20 @@ def test_an_upgraded_installation_gets_each_reference_once(backend, shipped, wei
             )
         upgrade(service.engine)
         with ThreadPoolExecutor(3) as servers:
-            list(servers.map(imports.load_references, [service] * 3))
+            list(servers.map(load_references, [service] * 3))
 
         admin = client_for(service, "admin", admin=True)
         (ranked,) = admin.get(BOARD, params=SMOKE).json()["entries"]
         assert ranked["origin"]["reference"]["command"] == "lcabench train digits-lcanet --scale small"
         assert client_for(service).get(f"{API}/{ranked['id']}/weights.safetensors").content == weights
         assert admin.delete(f"{API}/{ranked['id']}").is_success
-        imports.load_references(service)
+        load_references(service)
         assert admin.get(API).json()["total"] == 0
 
 
 @on_sqlite
 def test_the_shipped_references_are_ranked_with_no_data_and_no_work(empty_home, service, stranger):
-    imports.load_references(service)
+    load_references(service)
     ranked = stranger.get(BOARD).json()["entries"]
     assert {each["name"] for each in ranked} == {each.title for each in references.shipped().values()}
     with service.sessions() as session:

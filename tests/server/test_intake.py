@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.backends import embedded, on_sqlite, opened
-from tests.serving import API, client_for, post, simulate, submit
+from tests.serving import API, client_for, entry, post, simulate, submit
 
 
 def stored_files(service):
@@ -110,3 +110,14 @@ def test_a_preview_is_hidden_and_can_be_evaluated_without_a_second_upload(servic
     assert [each["id"] for each in other.get("/api/v1/leaderboard?track=digits&profile=smoke").json()["entries"]] == [
         real
     ]
+
+
+@on_sqlite
+def test_extending_a_private_entry_publishes_nothing(service, owner, stranger):
+    private = entry(service, owner, "secret", 0.5, public=False, extra_data=True)
+    extended = owner.post(API, data={"source": private, "profile": "quick"}).json()
+    assert (extended["details"]["public"], extended["details"]["extra_data"]) == (False, True)
+    for field, value in (("preview", "true"), ("track", "cifar10")):
+        assert field in owner.post(API, data={"source": private, field: value}).json()["fields"]
+    assert stranger.get(API).json()["total"] == 0
+    assert owner.post(API, data={"source": private, "public": True}).json()["details"]["public"]

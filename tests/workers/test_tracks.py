@@ -13,8 +13,9 @@ from lcabench.benchmark.data.preparation import add_own
 from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.gate import decide
 from lcabench.benchmark.measurements import Measurements
-from lcabench.benchmark.results import Result
-from lcabench.server import leases, sweeper
+from lcabench.benchmark.results import Portrait, Result
+from lcabench.server import evaluations, leases, sweeper
+from tests.backends import on_sqlite
 from tests.media import colour_videos, solid, write_video
 from tests.serving import API, post, submit
 
@@ -78,7 +79,7 @@ def test_a_new_video_track_is_measured_shown_and_gated(service, owner, admin, wo
     assert (row["video"], row["dataset"]) == ("1.0", label)
     assert label in owner.get("/api/v1/leaderboard.tex?track=mine&profile=smoke").text
     assert owner.get(f"{API}/{first}/outcomes.csv").text.count("video,video") == 3 * 6
-    assert np.load(io.BytesIO(owner.get(f"{API}/{first}/adversarial.npz").content))["pixels"].shape[1:] == (3, 12, 8, 8)
+    assert np.load(io.BytesIO(admin.get(f"{API}/{first}/adversarial.npz").content))["pixels"].shape[1:] == (3, 12, 8, 8)
     assert "mine" in [track["name"] for track in owner.get("/api/v1/protocol").json()["tracks"]]
 
     exported = owner.get(f"{API}/{first}/export.json")
@@ -94,7 +95,7 @@ def test_a_new_video_track_is_measured_shown_and_gated(service, owner, admin, wo
     assert decide(measured, measured, 2, {"video": 40}).verdict == "passed"
     assert decide(measured, None, 2, {"clean": 60}).verdict == "undecided"  # 12 independent clips would pass
     for address in ("/", "/models", "/status", f"/models/{first}", f"{API}/{first}/adversarial.npz"):
-        assert owner.get(address).status_code == 200
+        assert admin.get(address).status_code == 200
 
 
 def test_replaced_data_is_measured_again_unless_the_classes_changed(service, owner, work, folder):
@@ -130,3 +131,61 @@ def test_uploads_wait_for_a_worker_with_the_data_and_need_an_installed_track(ser
     refusal = post(owner, track="hmdb51")
     assert (refusal.status_code, "lcabench data add hmdb51 PATH" in refusal.text) == (422, True)
     assert "is not installed here" in owner.get("/?track=hmdb51").text
+
+
+@on_sqlite
+def test_an_own_tracks_pictures_are_for_administrators_until_it_is_shown(service, owner, admin, stranger, work, folder):
+    def pictures(client):
+        page, arrays = client.get(f"/models/{entry}").text, client.get(f"{API}/{entry}/adversarial.npz")
+        return {"What the model saw" in page, "INPUTS" in page, "REBUILT" in page, arrays.is_success}
+
+    entry = reader(owner)
+    work()
+    with service.sessions.begin() as session:
+        evaluation = evaluations.lock(session, entry)
+        drawn = Portrait(sparsity=0, reconstruction_error=0, dictionary="", inputs="INPUTS", reconstructions="REBUILT")
+        evaluation.inspection = evaluation.inspection.model_copy(update={"portrait": drawn})
+    assert list(map(pictures, (stranger, owner, admin))) == [{False}, {False}, {True}]
+    service.settings.shown_tracks = {"mine"}
+    assert pictures(stranger) == {True}
+
+
+@on_sqlite
+def test_an_import_keeps_its_profile_where_a_small_test_set_fits_several(owner, admin, work, folder):
+    entry = reader(owner, profile="full")
+    work()
+    file = owner.get(f"{API}/{entry}/export.json").content
+    assert admin.post("/api/v1/imports", files={"file": ("a.json", file)}).json()["profile"] == "full"
+
+
+def test_the_board_sorts_by_video(service, owner, work, folder):
+    entries = [reader(owner, name=name) for name in "abc"]
+    work()
+    with service.sessions.begin() as session:
+        for entry, accuracy in zip(entries, (0.5, 0.75, 0.25), strict=True):
+            evaluation = evaluations.lock(session, entry)
+            summary = evaluation.summary.model_dump()
+            summary["families"]["video"]["accuracy"] = accuracy
+            evaluation.summary = type(evaluation.summary)(**summary)
+    board = owner.get("/api/v1/leaderboard?track=mine&profile=smoke&sort=video").json()
+    assert [each["name"] for each in board["entries"]] == ["b", "a", "c"]
+    assert "sort=video" in owner.get("/?track=mine").text
+
+
+@on_sqlite
+def test_no_work_waits_for_ever_on_a_track_whose_classes_changed(service, owner, work, folder):
+    done, audited, running = (reader(owner, name=name) for name in ("done", "audited", "running"))
+    work()
+    owner.post(f"{API}/{audited}/audit")
+    write_video(folder / "=green/more.avi", solid((0, 200, 0)))
+    add_own("mine", folder, size=8, may_replace=True)
+    with service.sessions.begin() as session:
+        evaluations.schedule(session, evaluations.lock(session, running))
+
+    (folder / "=green").rename(folder / "0 green")
+    add_own("mine", folder, size=8, may_replace=True)
+    sweeper.rerun_outdated(service)
+    ended = [owner.get(f"{API}/{each}").json() for each in (done, audited, running)]
+    assert [each["status"] for each in ended] == ["done", "done", "failed"]
+    assert "other classes" in ended[-1]["error"]
+    assert owner.post(f"{API}/{done}/audit").status_code == 409
