@@ -1,7 +1,6 @@
 """Talking to a service from a pipeline. A call outlasts a restart of the server."""
 
 import json
-import re
 import sys
 import time
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.progress import progress_bar
 from lcabench.benchmark.results import Status
+from lcabench.cli import pasted
 from lcabench.cli.exits import ServiceError
 
 FIRST_CONTACT_SECONDS = 10  # a wrong address should not take minutes to show
@@ -21,27 +21,25 @@ OUTAGE_SECONDS = 600
 RETRY_SECONDS = 1
 POLL_SECONDS = (0.25, 5)
 UNAVAILABLE = (502, 503, 504)
-SUBMISSION_ID = re.compile(r"[0-9a-f]{16}")
 
 Document = dict[str, Any]
 
 
 class Client:
     def __init__(self, url: str, token: str | None) -> None:
-        url = url.strip().rstrip("/")
-        self.url = url if "://" in url else f"http://{url}"
-        headers = {"Authorization": f"Bearer {token.strip()}"} if token and token.strip() else {}
+        self.url, token = pasted.service_url(url), pasted.api_token(token or "")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             self._http = httpx.Client(
                 base_url=f"{self.url}/api/v1", headers=headers, timeout=httpx.Timeout(120, connect=5)
             )
         except (httpx.InvalidURL, UnicodeError) as error:
-            raise InputError(f"LCABENCH_URL or LCABENCH_TOKEN is not usable: {error}.") from None
+            raise InputError(f"LCABENCH_URL is not usable: {error}.") from None
         self._patience = FIRST_CONTACT_SECONDS
 
     def submit(self, files: dict[str, Path], fields: Document) -> Document:
         # The service refuses a bad token before it reads the file, and then the reason may be lost in the sending.
-        self._call("GET", "/submissions", params={"mine": True, "limit": 1})
+        self._call("GET", "/account")
         return self._upload("/submissions", files, fields)
 
     def import_entry(self, files: dict[str, Path], fields: Document) -> Document:
@@ -59,9 +57,10 @@ class Client:
     def get(self, submission_id: str) -> Document:
         return self._call("GET", f"/submissions/{submission_id}")
 
-    def latest(self, **search: Any) -> list[Document]:
-        listed: list[Document] = self._call("GET", "/submissions", params=search)["submissions"]
-        return listed
+    def own_ids(self, name: str, track: str) -> list[str]:
+        """The caller's entries of this name that have finished or may yet, newest first."""
+        search = {"name": name, "track": track, "status": ["queued", "running", "done"], "mine": True}
+        return [entry["id"] for entry in self._call("GET", "/submissions", params=search)["submissions"]]
 
     def wait(self, submission: Document) -> Document:
         """Follow a submission to its end."""

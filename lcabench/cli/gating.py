@@ -1,13 +1,14 @@
 """`lcabench gate`."""
 
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lcabench.benchmark.errors import InputError
-from lcabench.cli import options
+from lcabench.cli import options, pasted
 from lcabench.cli.exits import Exit
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def gate(
     from lcabench.cli import gate_reports
     from lcabench.cli.client import Client
 
-    allowed, least = _points("--max-drop", max_drop), dict(map(_floor, floors or []))
+    allowed, least = _points("--max-drop", max_drop), floors_of(floors or [])
     client = Client(url, token)
     result = _find(model, client)
     reference = None if baseline is None else _find(baseline, client, like=result)
@@ -58,25 +59,23 @@ def gate(
 
 def _find(reference: str, client: "Client", like: "Result | None" = None) -> "Result":
     from lcabench.benchmark import records
-    from lcabench.benchmark.results import Result
-    from lcabench.cli.client import SUBMISSION_ID, require_success
+    from lcabench.benchmark.results import Result, Status
+    from lcabench.cli.client import require_success
 
     reference = reference.strip()
-    if reference.lower().endswith(".json") or (_is_json_file(Path(reference))):
+    if reference.lower().endswith(".json") or _is_json_file(Path(reference)):
         return records.read(Path(reference))
-    if not SUBMISSION_ID.fullmatch(reference):
-        if like is None:
-            raise InputError(f"{reference!r} is neither a submission's id nor a result file.")
-        # Only the caller's own: anyone could give a weak model the baseline's name.
-        entries = client.latest(name=reference, track=like.track, status="done", mine=True, limit=2)
-        if not (ids := [entry["id"] for entry in entries if entry["id"] != like.id]):
-            raise InputError(
-                f"You have no other finished {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?"
-            )
-        reference = ids[0]
-    submission = client.wait(client.get(reference))
-    require_success(submission)
-    return Result.model_validate(submission)
+    if submission_id := pasted.submission_id(reference):
+        require_success(submission := client.wait(client.get(submission_id)))
+        return Result.model_validate(submission)
+    if like is None:
+        raise InputError(f"{reference!r} is neither a submission's id nor a result file.")
+    # Only the caller's own: anyone could give a weak model the baseline's name. One that is running is waited for,
+    # since an audit or new data sets a finished entry running again, and an older model must not take its place.
+    for other in client.own_ids(reference, like.track):
+        if other != like.id and (submission := client.wait(client.get(other)))["status"] == Status.DONE:
+            return Result.model_validate(submission)
+    raise InputError(f"You have no other finished {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?")
 
 
 def _is_json_file(path: Path) -> bool:
@@ -88,9 +87,18 @@ def _is_json_file(path: Path) -> bool:
         return False
 
 
-def _floor(text: str) -> tuple[str, float]:
-    name, _, number = text.partition("=")
-    return name.strip().lower(), _points(f"--min {name.strip()}=", number)
+def floors_of(texts: list[str]) -> dict[str, float]:
+    floors: dict[str, float] = {}
+    for text in texts:
+        name, _, number = (part.strip().lower() for part in text.partition("="))
+        floor = _points(f"--min {name}=", number)
+        if 0 < floor < 1 and "%" not in number:  # as result documents write an accuracy
+            print(
+                f"Note: --min is in percent, so {name}={number} asks for {floor:g}%, not {100 * floor:g}%.",
+                file=sys.stderr,
+            )
+        floors[name] = max(floor, floors.get(name, 0))
+    return floors
 
 
 def _points(option: str, text: str) -> float:

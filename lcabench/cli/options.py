@@ -21,6 +21,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="What the file does not record, such as mean=0.485,0.456,0.406."),
 ]
 Only = Annotated[str | None, typer.Option(metavar="FAMILY,...", help="Run only these families.")]
+Private = Annotated[bool, typer.Option("--private", help="Keep the entry to yourself, and unranked.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda:N. By default, the first GPU if there is one.")]
 Url = Annotated[str, typer.Option(envvar="LCABENCH_URL", help="The service's address.")]

@@ -20,7 +20,7 @@ def submit(
     companion: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="An ONNX graph's weights.  [default: FILE.data]")
     ] = None,
-    private: Annotated[bool, typer.Option("--private", help="Keep the entry to yourself, and unranked.")] = False,
+    private: options.Private = False,
     extra_data: Annotated[
         bool, typer.Option("--extra-data", help="Training used data from outside the track.")
     ] = False,

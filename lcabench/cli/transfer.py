@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
-from lcabench.cli import options
+from lcabench.cli import options, pasted
 
 
 def export(
@@ -18,12 +18,12 @@ def export(
     token: options.Token = None,
 ) -> None:
     """Save an entry, for `lcabench import` or `lcabench verify`."""
-    from lcabench.cli.client import SUBMISSION_ID, Client
+    from lcabench.cli.client import Client
 
-    if not SUBMISSION_ID.fullmatch(submission := submission.strip()):
+    if not (submission_id := pasted.submission_id(submission)):
         raise InputError(f"{submission!r} is not a submission's id, which ends the address of the entry's page.")
     options.require_distinct(file, weights)
-    Client(url, token).export(submission, file, weights)
+    Client(url, token).export(submission_id, file, weights)
 
 
 def import_(
@@ -32,6 +32,7 @@ def import_(
         Path | None, typer.Option(exists=True, dir_okay=False, help="The weights that were exported with it.")
     ] = None,
     name: Annotated[str, typer.Option(help="By default, the name in the file.")] = "",
+    private: options.Private = False,
     json: options.Json = False,
     url: options.Url = options.DEFAULT_URL,
     token: options.Token = None,
@@ -43,6 +44,7 @@ def import_(
     if not token:
         raise InputError("Set LCABENCH_TOKEN to an administrator's token. `lcabench user token NAME` prints one.")
     client = Client(url, token)
-    entry = client.import_entry({"file": file} | ({"weights": weights} if weights else {}), {"name": name})
+    files = {"file": file} | ({"weights": weights} if weights else {})
+    entry = client.import_entry(files, {"name": name, "public": "false" if private else ""})  # blank: as in the file
     print(f"It is at {client.url}/models/{entry['id']}", file=sys.stderr)
     display.print_json(entry) if json else print(entry["id"])

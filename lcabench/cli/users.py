@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
-from lcabench.cli import options
+from lcabench.cli import options, pasted
 from lcabench.cli.opening import open_service
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def link(name: str, url: Address = options.DEFAULT_URL) -> None:
     from lcabench.server import accounts, tokens
 
     with _transaction() as session:
-        address = tokens.sign_in_link(session, accounts.get_user(session, name), url)
+        address = tokens.sign_in_link(session, accounts.get_user(session, name), pasted.service_url(url))
     print(address)
 
 
@@ -69,7 +69,7 @@ def invite(
     except ValidationError as error:
         raise InputError(f"--{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
     with _transaction() as session:
-        invitation = invitations.invite(session, terms, url)
+        invitation = invitations.invite(session, terms, pasted.service_url(url))
     print(invitation.link)
 
 

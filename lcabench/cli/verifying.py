@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
-from lcabench.cli import options
+from lcabench.cli import options, pasted
 from lcabench.cli.exits import Exit
 
 
@@ -63,7 +63,7 @@ def _references() -> list[tuple[Path, Path]]:
 def _find(entry: str, weights: Path | None, url: str, token: str | None, downloads: Path) -> tuple[Path, Path]:
     """The files of an entry's result and its weights."""
     from lcabench.benchmark.references import shipped
-    from lcabench.cli.client import SUBMISSION_ID, Client
+    from lcabench.cli.client import Client
 
     if reference := shipped().get(entry.lower()):
         return reference.result, weights or reference.weights
@@ -71,9 +71,9 @@ def _find(entry: str, weights: Path | None, url: str, token: str | None, downloa
         if not (weights := weights or file.with_suffix(".safetensors")).is_file():
             raise InputError(f"There is no {weights}. Give the model that was evaluated with --weights FILE.")
         return file, weights
-    if not SUBMISSION_ID.fullmatch(entry):
+    if not (submission_id := pasted.submission_id(entry)):
         names = ", ".join(shipped()) or "none"
         raise InputError(f"{entry!r} is no file, submission's id or reference. The references are: {names}.")
     file, fetched = downloads / "result.json", downloads / "weights.safetensors"
-    Client(url, token).export(entry, file, None if weights else fetched)
+    Client(url, token).export(submission_id, file, None if weights else fetched)
     return file, weights or fetched

@@ -1,0 +1,70 @@
+"""What the client commands make of addresses, tokens, ids and a baseline's name."""
+
+import json
+
+import pytest
+
+from lcabench.benchmark.errors import InputError
+from lcabench.cli import client, gating, pasted
+from tests.backends import on_sqlite
+from tests.serving import API, entry, simulate, submit
+
+ID = "0123456789abcdef"
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("https://bench.example.org/\r\n", "https://bench.example.org"),
+        ('\ufeff"HTTPS://Bench.example.org/api/v1/"', "https://bench.example.org"),
+        ("bench.example.org", "https://bench.example.org"),
+        ("localhost", "http://localhost"),
+        ("10.0.0.5:8000/", "http://10.0.0.5:8000"),
+        ("http://127.0.0.1:8000/sign-in?token=lcab_secret", "http://127.0.0.1:8000"),
+    ],
+)
+def test_an_address_as_pasted(typed, clean):
+    assert pasted.service_url(typed) == clean
+
+
+def test_a_token_or_an_id_as_pasted():
+    tokens = ("lcab_x\n", "\ufefflcab_x\r\n", "'lcab_x'", "Bearer lcab_x")
+    assert set(map(pasted.api_token, tokens)) == {"lcab_x"}
+    ids = (f" {ID.upper()}\r\n", f"https://bench.example.org/models/{ID}/")
+    assert set(map(pasted.submission_id, ids)) == {ID}
+    assert pasted.submission_id(f"runs/{ID}") is None
+
+
+@pytest.mark.parametrize(
+    ("url", "token", "name"),
+    [
+        ("localhost", "lcab_secret\nlcab_secret", "LCABENCH_TOKEN"),
+        ("localhost", "lcab_secret…", "LCABENCH_TOKEN"),
+        ("https://me:secret@localhost", "", "LCABENCH_URL"),
+        ("ftp://localhost", "", "LCABENCH_URL"),
+        ("localhost:secret", "", "LCABENCH_URL"),
+    ],
+)
+def test_a_bad_address_or_token_is_named_and_not_shown(url, token, name):
+    with pytest.raises(InputError, match=name) as refusal:
+        client.Client(url, token)
+    assert "secret" not in str(refusal.value)
+
+
+def test_of_two_floors_for_one_score_both_hold():
+    assert gating.floors_of(["PGD = 30%", "pgd=20", "clean=85"]) == {"pgd": 30, "clean": 85}
+
+
+@on_sqlite
+def test_a_baseline_that_is_running_again_is_not_passed_over(service, owner, monkeypatch, capsys):
+    entry(service, owner, "production", 0.2)
+    latest, candidate = entry(service, owner, "production", 0.9), entry(service, owner, "candidate", 0.5)
+    owner.post(f"{API}/{submit(owner, name='production')}/cancel")
+    owner.post(f"{API}/{latest}/audit")
+
+    owner.base_url = owner.base_url.join("/api/v1")
+    monkeypatch.setattr(client.httpx, "Client", lambda **_: owner)
+    monkeypatch.setattr(client.time, "sleep", lambda _: simulate(service, skill=0.9))
+    with pytest.raises(gating.typer.Exit) as ended:
+        gating.gate(candidate, baseline="production", json=True)
+    assert (ended.value.exit_code, json.loads(capsys.readouterr().out)["verdict"]) == (1, "failed")
