@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
+from types import EllipsisType
 
 import torch
 import torch.nn.functional as F
@@ -162,7 +163,8 @@ def _patch_moments(view: View, kernel: tuple[int, ...], stride: tuple[int, ...])
         windows = windows.permute(0, 1, *range(2, windows.ndim, 2), *range(3, windows.ndim, 2))  # taps, then places
         if math.prod(places := windows.shape[-len(kernel) :]) > most:
             chosen = [torch.randint(side, (most,), generator=random) for side in places]
-            windows = windows[..., *chosen]
+            index: tuple[EllipsisType | Tensor, ...] = (..., *chosen)
+            windows = windows[index]
         patches = windows.reshape(len(chunk), size, -1)
         total = total + patches.sum((0, 2))
         products = products + (patches @ patches.mT).double().sum(0)
