@@ -29,8 +29,9 @@ def bandits(
     `epsilon` holds a radius for each sample. A step costs two queries; as in the original, checking it is free.
     """
     search = Search(batch, settings.queries)
-    size = batch.pixels.shape[-2:]
-    prior_shape = (*batch.pixels.shape[1:-2], *(min(side, settings.prior_side) for side in size))
+    size = batch.pixels.shape[1:]
+    # A clip's frames share one prior: neighbouring frames have similar gradients, as neighbouring pixels do.
+    prior_shape = (size[0], *[1] * len(size[1:-2]), *(min(side, settings.prior_side) for side in size[-2:]))
     each = (-1, *[1] * len(prior_shape))
     epsilon = epsilon.view(each)
     streams = [generator(key) for key in batch.keys.tolist()]
@@ -65,6 +66,4 @@ def _noise(streams: Sequence[np.random.Generator], shape: tuple[int, ...], devic
 
 
 def _enlarge(prior: Tensor, size: torch.Size) -> Tensor:
-    if prior.shape[-2:] == size:
-        return prior
-    return F.interpolate(prior.flatten(1, -3), size=size, mode="nearest").view(*prior.shape[:-2], *size)
+    return prior if prior.shape[1:] == size else F.interpolate(prior, size=size[1:], mode="nearest")

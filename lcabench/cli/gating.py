@@ -1,7 +1,6 @@
 """`lcabench gate`."""
 
 import math
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -92,10 +91,9 @@ def floors_of(texts: list[str]) -> dict[str, float]:
     for text in texts:
         name, _, number = (part.strip().lower() for part in text.partition("="))
         floor = _points(f"--min {name}=", number)
-        if 0 < floor < 1 and "%" not in number:  # as result documents write an accuracy
-            print(
-                f"Note: --min is in percent, so {name}={number} asks for {floor:g}%, not {100 * floor:g}%.",
-                file=sys.stderr,
+        if 0 < floor < 1 and "%" not in number:  # result documents write an accuracy as a fraction
+            raise InputError(
+                f"--min {name}={number} is ambiguous. Write {name}={100 * floor:g}%, or {name}={floor:g}%."
             )
         floors[name] = max(floor, floors.get(name, 0))
     return floors

@@ -139,7 +139,7 @@ def _traits(planes: Tensor) -> Tensor:
 
 def _representative(traits: Tensor, count: int) -> list[int]:
     """Herding: each next row is the one that brings the mean of those chosen nearest to the mean of all."""
-    traits = (traits - traits.mean(0)) / (traits.std(0) + 1e-9)
+    traits = (traits - traits.mean(0)) / (traits.std(0, correction=int(len(traits) > 1)) + 1e-9)
     chosen, total, lengths = [], torch.zeros(traits.shape[1]), traits.square().sum(1)
     for _ in range(count):
         chosen.append(int((2 * traits @ total + lengths).argmin()))
