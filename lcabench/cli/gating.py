@@ -92,9 +92,7 @@ def floors_of(texts: list[str]) -> dict[str, float]:
         name, _, number = (part.strip().lower() for part in text.partition("="))
         floor = _points(f"--min {name}=", number)
         if 0 < floor < 1 and "%" not in number:  # result documents write an accuracy as a fraction
-            raise InputError(
-                f"--min {name}={number} is ambiguous. Write {name}={100 * floor:g}%, or {name}={floor:g}%."
-            )
+            raise InputError(f"--min {name}={number} is ambiguous. Write {100 * floor:g}% or {floor:g}%.")
         floors[name] = max(floor, floors.get(name, 0))
     return floors
 

@@ -72,5 +72,5 @@ def test_a_baseline_that_is_running_again_is_not_passed_over(service, owner, mon
 
 def test_a_floor_that_may_be_a_fraction_is_refused():
     assert gating.floors_of(["pgd=0.5%", "clean=1"]) == {"pgd": 0.5, "clean": 1}
-    with pytest.raises(InputError, match=r"Write clean=85%, or clean=0\.85%"):
+    with pytest.raises(InputError, match=r"Write 85% or 0\.85%"):
         gating.floors_of(["clean=0.85"])
