@@ -58,9 +58,10 @@ def spell(value: object) -> str:
 
 def _number(low: float, high: float, whole: bool = False) -> Callable[[str], float]:
     def read(text: str) -> float:
+        top, slash, bottom = text.partition("/")  # constants are often written as 125.3/255
         try:
-            value = float(text)
-        except ValueError:
+            value = float(top) / float(bottom if slash else 1)
+        except (ValueError, ZeroDivisionError):
             value = math.nan
         if not low <= value <= high or (whole and not value.is_integer()):
             raise ValueError(f"a {'whole ' if whole else ''}number from {low:g} to {high:g}")
@@ -72,7 +73,7 @@ def _number(low: float, high: float, whole: bool = False) -> Callable[[str], flo
 def _several(read_one: Callable[[str], float]) -> Callable[[str], tuple[float, ...]]:
     def read(text: str) -> tuple[float, ...]:
         try:
-            return tuple(map(read_one, re.split(r"[\s,;]+", text.strip("()[], \t"))))
+            return tuple(map(read_one, re.split(r"[\s,;]+", re.sub(r"\s*/\s*", "/", text).strip("()[], \t"))))
         except ValueError as expected:
             raise ValueError(f"values with commas between them, each {expected}") from None
 
@@ -161,7 +162,7 @@ SETTINGS = {
 def parse_settings(pairs: Iterable[str]) -> dict[str, str]:
     """Check `KEY=VALUE` strings and return them in canonical spelling. Blank strings are skipped."""
     settings: dict[str, str] = {}
-    for pair in filter(str.strip, pairs):
+    for pair in filter(str.strip, (each.replace("\ufeff", "") for each in pairs)):  # as pasted from a file
         name, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"Write the setting {pair.strip()!r} as KEY=VALUE, as in mean=0.485,0.456,0.406.")

@@ -1,5 +1,7 @@
 """A frozen LCA layer's codes for a training set, computed once."""
 
+import hashlib
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.files import replacing
+from lcabench.benchmark.home import cache_folder
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.progress import progress_bar
 from lcabench.benchmark.training.loop import Run
@@ -16,7 +19,7 @@ PART_VALUES = 1_536_000  # of pixels: 500 CIFAR-10 images
 
 
 class Codes:
-    """Codes are nine tenths zeros, so they are kept sparse. Each part is a file, which a second attempt reuses."""
+    """Codes are nine tenths zeros, so they are kept sparse. Each part is a file, named by all that it depends on."""
 
     @torch.no_grad()
     def __init__(self, model: Network, dataset: Dataset, run: Run) -> None:
@@ -24,9 +27,12 @@ class Codes:
             return model.features(torch.from_numpy(dataset.pixels(rows)).to(run.device)).cpu()
 
         size, parts = max(1, PART_VALUES // dataset.images[0].size), []
+        layer = hashlib.sha256(model.description.model_dump_json(include={"mean", "std", "frontend"}).encode())
+        layer.update(run.device.type.encode() + model.get_parameter("frontend.weight").cpu().numpy().tobytes())
         with progress_bar(f"Coding the training set for {run.title}") as report:
             for start in range(0, len(dataset), size):
-                if not (path := run.folder / f"codes-{start}.npz").exists():
+                name = hashlib.sha256(layer.digest() + dataset.images[start : start + size].tobytes()).hexdigest()
+                if not (path := cache_folder() / "training" / "codes" / f"{name[:32]}.npz").exists():
                     part = sparse.csr_array(encode(slice(start, start + size)).flatten(1).numpy())
                     with replacing(path) as draft:
                         sparse.save_npz(draft, part, compressed=False)

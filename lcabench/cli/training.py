@@ -1,5 +1,7 @@
 """`lcabench train`."""
 
+import ctypes
+import platform
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,8 @@ import typer
 
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import options
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def train(
@@ -54,6 +58,7 @@ def train(
     from lcabench.benchmark.subject import best_device
     from lcabench.benchmark.training import pipeline
 
+    _keep_freed_memory()
     trained = pipeline.train(chosen, seed, best_device(device), pipeline.Sources(dictionary, start))
     with replacing(output) as draft:
         shutil.copyfile(trained, draft)
@@ -62,3 +67,10 @@ def train(
         picture = output.with_name(f"{output.name.removesuffix('.safetensors')}.png")
         picture.write_bytes(feature_sheet(load_file(trained)["weight"], zoom=6))
         print(picture)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would return each step's activations to the kernel, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((M_TRIM_THRESHOLD, 2**30), (M_MMAP_THRESHOLD, 2**25)):
+            ctypes.CDLL(None).mallopt(option, value)

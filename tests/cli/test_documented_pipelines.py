@@ -1,4 +1,4 @@
-"""The pipelines in docs/ci.md, run as written but for the track and the profile."""
+"""The pipelines in the docs, run as written but for the track and the size of the job."""
 
 import re
 import shutil
@@ -15,7 +15,12 @@ from packaging.utils import canonicalize_name
 
 from tests.serving import RESNET, Served
 
-BLOCKS = re.findall(r"```\w+\n(.*?)```", (Path(__file__).parents[2] / "docs" / "ci.md").read_text(), re.DOTALL)
+
+def blocks_of(page):
+    return re.findall(r"```\w+\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+BLOCKS = blocks_of("ci.md")
 GITHUB = [step["run"] for step in yaml.safe_load(BLOCKS[-3])["jobs"]["gate"]["steps"] if "run" in step]
 GITLAB = yaml.safe_load(BLOCKS[-2])["robustness"]["script"]
 
@@ -63,3 +68,19 @@ def test_the_curl_script(served):
     shell(served, script)
     with pytest.raises(subprocess.CalledProcessError):
         shell(served, script.replace("0.30", "0.99"))
+
+
+def test_the_walk_from_a_dictionary_to_a_gate(served):
+    script = blocks_of("models.md")[0]
+    for written, run in {
+        "lca-dictionary": "digits-dictionary --updates 30",
+        "lcanet-0.5": "digits-lcanet --epochs 3",
+        "--name production": "--name first --track digits",
+        "--name candidate": "--name second --track digits",
+        "--baseline production": "--baseline first",
+        "track=cifar10": "track=digits",
+    }.items():
+        script = script.replace(written, run)
+    shell(served, f'lcabench() {{ "{sys.executable}" -P -m lcabench.cli "$@"; }}\n{script}')
+    assert "first" in (served.folder / "board.tex").read_text(encoding="utf-8")
+    assert (served.folder / "dictionary.png").stat().st_size

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -63,11 +65,15 @@ def test_vone_noise_has_the_stated_moments_and_its_gradient_is_finite_at_zero():
     assert silent.grad.isfinite().all()
 
 
-def test_stored_codes_are_the_layers_own(digits, tmp_path, monkeypatch):
+def test_stored_codes_are_the_layers_own_and_are_computed_once(digits, empty_home, tmp_path, monkeypatch):
     monkeypatch.setattr(codes, "PART_VALUES", 250 * 64)
     model, rows = load_model(EXAMPLES["digits-lcanet"].path), np.array([596, 0, 250, 249])
-    stored = codes.Codes(model, digits, Run("", 0, CPU, tmp_path))
-    assert stored[rows].equal(model.features(torch.from_numpy(digits.pixels(rows))))
+    flipped = replace(digits, images=digits.images[..., ::-1])
+    for dataset, sign in ((digits, 1), (digits, 1), (flipped, 1), (digits, -1)):
+        model.frontend.weight *= sign
+        stored = codes.Codes(model, dataset, Run("", 0, CPU, tmp_path))
+        assert stored[rows].equal(model.features(torch.from_numpy(dataset.pixels(rows))))
+    assert len(list(empty_home.rglob("*.npz"))) == 3 * 3  # the repeat added none
 
 
 def test_augmentation_reaches_every_crop_and_both_sides():
