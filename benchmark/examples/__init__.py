@@ -1,4 +1,4 @@
-"""The digits models that come with lcabench, each made by the recipe of its name."""
+"""The digits models that come with lcabench, each with the architecture of the recipe of its name."""
 
 from dataclasses import dataclass
 from pathlib import Path

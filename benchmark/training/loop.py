@@ -27,7 +27,7 @@ class Run:
     title: str
     seed: int
     device: torch.device
-    folder: Path  # its own, for all that a second attempt can reuse
+    folder: Path  # its own, for the snapshot
 
     @contextmanager
     def seeded(self, *purpose: str | int) -> Iterator[None]:
