@@ -2,8 +2,8 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -14,6 +14,7 @@ from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.optimise import optimised, runs_in_flat_memory
 from lcabench.benchmark.protocol import PGD_SETTINGS
+from lcabench.benchmark.seeding import seeded
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> one value a sample
 T = TypeVar("T")
@@ -157,14 +158,8 @@ class Subject:
         )
         return logits.detach(), gradient
 
-    @contextmanager
-    def seeded(self, key: int) -> Iterator[None]:
-        """Fix torch's generators for a while, and then put them back."""
-        gpus = [self.device.index] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(key)
-            yield
+    def seeded(self, key: int) -> AbstractContextManager[None]:
+        return seeded(key, self.device)
 
     @torch.no_grad()
     def _answer(self, probe: Tensor, key: int) -> Tensor:

@@ -1,8 +1,8 @@
 """The one training loop: numbered steps, each with a seed of its own, that go on after a kill as if there was none."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ import torch
 from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.draws import draw_key
 from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.seeding import seeded
 
 SNAPSHOT_SECONDS = 20
 
@@ -29,11 +30,8 @@ class Run:
     device: torch.device
     folder: Path  # its own, for the snapshot
 
-    @contextmanager
-    def seeded(self, *purpose: str | int) -> Iterator[None]:
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(draw_key(self.seed, *purpose))
-            yield
+    def seeded(self, *purpose: str | int) -> AbstractContextManager[None]:
+        return seeded(draw_key(self.seed, *purpose), self.device)
 
     def repeat(self, step: Callable[[int], object], steps: int, state: Sequence[Stateful]) -> None:
         """Call `step` with each number that is still to come. It may change nothing but `state`."""

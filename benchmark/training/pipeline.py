@@ -19,6 +19,7 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.home import cache_folder
 from lcabench.benchmark.models.description import VOneFrontend
 from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.seeding import seeded
 from lcabench.benchmark.training.classifiers import fit
 from lcabench.benchmark.training.dictionaries import learn_dictionary
 from lcabench.benchmark.training.dictionary_files import read_dictionary, write_dictionary
@@ -73,8 +74,7 @@ def _digest(dataset: Dataset) -> str:
 def _untrained(recipe: ModelRecipe, seed: int, device: torch.device, sources: Sources) -> Network:
     if sources.dictionary and not recipe.dictionary:
         raise InputError(f"{recipe.name} has no dictionary. Remove --dictionary, or choose an LCANet's recipe.")
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(draw_key(seed, "weights"))
+    with seeded(draw_key(seed, "weights"), torch.device("cpu")):
         network = Network(recipe.model)
     track = get_track(recipe.model.track)
     start = sources.start or (train(recipe.start, seed, device) if recipe.start else None)
