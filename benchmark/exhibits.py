@@ -1,6 +1,7 @@
 """Images kept from an evaluation: what the model saw, and what it answered."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -8,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from lcabench.benchmark.pictures import png
 from lcabench.benchmark.protocol import FAMILIES, Cell
 
 PER_ATTACK_CELL = 3
+EVIDENCE_BYTES = 8 * 2**20  # for each attack and norm; a track's largest sample takes under 7 MiB
+PICTURE_BOX = (384, 192)  # twice the size at which pages show them
+PNG_MAGIC = b"\x89PNG"
 
 
 class Exhibit(BaseModel):
@@ -23,14 +28,42 @@ class Exhibit(BaseModel):
     label: Annotated[int, Field(ge=0)]
     answer: Annotated[int, Field(ge=0)]
     noise_seed: int  # with torch seeded so, a randomised model gives this image, alone, the same answer
-    packed: bytes
+    packed: bytes  # the exact pixels, or else only a small PNG of them
+
+    @property
+    def exact(self) -> bool:
+        return not self.packed.startswith(PNG_MAGIC)
 
     def pixels(self, shape: tuple[int, ...]) -> NDArray[np.float32]:
         return np.frombuffer(zlib.decompress(self.packed), "<f4").reshape(shape)
 
+    def picture(self, shape: tuple[int, ...]) -> bytes:
+        return png(self.pixels(shape), within=PICTURE_BOX) if self.exact else self.packed
+
 
 def pack_pixels(pixels: NDArray[np.float32]) -> bytes:
     return zlib.compress(pixels.astype("<f4").tobytes(), level=1)
+
+
+def to_keep(exhibits: Sequence[Exhibit], shape: tuple[int, ...], room: int = EVIDENCE_BYTES) -> list[Exhibit]:
+    """Of one family's exhibits, oldest first, those worth storing. Every cell keeps at least a picture.
+
+    Only exact pixels prove that an attack won. Each radius's first example goes before any second one, and the smallest
+    radius before the others, since an example within it proves the break at every larger radius too.
+    """
+    in_cell, used = Counter[tuple[str, int]](), Counter[str]()
+    placed, kept = [], []
+    for exhibit in exhibits:
+        placed.append((in_cell[cell := (exhibit.condition, exhibit.severity)], exhibit))
+        in_cell[cell] += 1
+    for place, exhibit in sorted(placed, key=lambda each: (each[0], each[1].severity)):
+        is_evidence = FAMILIES[exhibit.family].attack and exhibit.exact and place < PER_ATTACK_CELL
+        if is_evidence and used[exhibit.condition] + len(exhibit.packed) <= room:
+            used[exhibit.condition] += len(exhibit.packed)
+            kept.append(exhibit)
+        elif place == 0:
+            kept.append(exhibit.model_copy(update={"packed": exhibit.picture(shape)}))
+    return kept
 
 
 def exhibits_at(cell: Cell, exhibits: Sequence[Exhibit]) -> list[Exhibit]:

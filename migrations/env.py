@@ -5,7 +5,7 @@ from typing import Literal
 from alembic import context
 from sqlalchemy import TypeDecorator, text
 
-from lcabench.server.database import connect
+from lcabench.server.service import Service
 from lcabench.server.settings import Settings
 from lcabench.server.tables import Base
 
@@ -17,7 +17,7 @@ def _plain_type(kind: str, item: object, _: object) -> str | Literal[False]:
     return f"sa.{item.impl!r}" if kind == "type" and isinstance(item, TypeDecorator) else False
 
 
-engine = context.config.attributes.get("engine") or connect(Settings().database_url)
+engine = context.config.attributes.get("engine") or Service(Settings()).engine
 with engine.begin() as connection:
     # One transaction, and one process at a time: a server and a worker may start together.
     sqlite = engine.dialect.name == "sqlite"

@@ -18,8 +18,11 @@ log = logging.getLogger(__name__)
 class Broker:
     def __init__(self, url: str, redeliver_seconds: float) -> None:
         self.url = url
-        self.celery = Celery("lcabench", broker=url, set_as_current=False)
+        self.celery = Celery("lcabench", set_as_current=False)
         self.celery.conf.update(
+            # Not broker_url, which another application's CELERY_BROKER_URL would override.
+            broker_read_url=url,
+            broker_write_url=url,
             task_default_queue="lcabench",
             task_ignore_result=True,
             task_publish_retry_policy={"max_retries": 1},
@@ -41,7 +44,7 @@ class Broker:
     def wake(self, workers: int = 1) -> None:
         try:
             for _ in range(workers):
-                self.celery.send_task(WAKE_TASK)
+                self.celery.send_task(WAKE_TASK, ignore_result=True)
         except (OperationalError, SQLAlchemyError) as error:
             log.warning("The broker cannot be reached, so queued work waits for it: %s", error)
 

@@ -5,8 +5,6 @@ Every change starts with `lock`, so changes to one evaluation happen one at a ti
 
 import hashlib
 import logging
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import timedelta
 
@@ -16,7 +14,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.audit.findings import next_plan
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import Track, get_track, not_installed
-from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit
+from lcabench.benchmark.exhibits import Exhibit, to_keep
 from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import PGD
@@ -105,12 +103,17 @@ def catch_up(session: Session, evaluation: Evaluation) -> None:
     try:
         installed_track(evaluation)
     except ConflictError as misfit:
-        if evaluation.overall is None:
-            fail(session, evaluation, str(misfit), refused=True)
-        else:
-            cancel(session, evaluation)
+        abandon(session, evaluation, str(misfit), refused=True)
     else:
         schedule(session, evaluation)
+
+
+def abandon(session: Session, evaluation: Evaluation, reason: str, *, refused: bool) -> None:
+    """End work that can no longer be done. A ranked entry loses only the audit that its owner asked for."""
+    if evaluation.status.active and evaluation.overall is None:
+        fail(session, evaluation, reason, refused=refused)
+    else:
+        cancel(session, evaluation)
 
 
 def request_audit(session: Session, evaluation: Evaluation) -> None:
@@ -126,7 +129,7 @@ def request_audit(session: Session, evaluation: Evaluation) -> None:
 
 def record_shard(session: Session, evaluation: Evaluation, job: Job, measured: Measured, seen: list[Exhibit]) -> None:
     job.outcomes = measured.pack()
-    _keep_exhibits(session, evaluation, seen)
+    _keep_exhibits(session, evaluation, job.family_hash, seen)
     _count(session, evaluation, Measurements.of(plan_of(evaluation), [measured]))
 
 
@@ -175,8 +178,7 @@ def measurements(session: Session, evaluation: Evaluation) -> Measurements:
 
 def exhibits(session: Session, evaluation: Evaluation) -> list[Exhibit]:
     hashes = evaluation.plan.hashes.values() if evaluation.plan else []
-    rows = select(ExhibitRow).where(ExhibitRow.evaluation_id == evaluation.id, ExhibitRow.family_hash.in_(hashes))
-    return [Exhibit.model_validate(row) for row in session.scalars(rows.order_by(ExhibitRow.id))]
+    return _exhibits(session, evaluation.id, *hashes)
 
 
 def measured_for(plan: Plan) -> ColumnElement[bool]:
@@ -220,18 +222,20 @@ def _reuse(session: Session, evaluation: Evaluation, wanted: ColumnElement[bool]
         copied = ("family", "family_hash", "start", "stop", "state", "outcomes", "seconds", "device")
         for job in session.scalars(select(Job).where(Job.evaluation_id == source.evaluation_id, wanted)).all():
             session.add(Job(evaluation_id=evaluation.id, **{name: getattr(job, name) for name in copied}))
-        seen = session.scalars(select(ExhibitRow).filter_by(**source._asdict()).order_by(ExhibitRow.id)).all()
-        _keep_exhibits(session, evaluation, map(Exhibit.model_validate, seen))
+        _keep_exhibits(session, evaluation, source.family_hash, _exhibits(session, *source))
 
 
-def _keep_exhibits(session: Session, evaluation: Evaluation, seen: Iterable[Exhibit]) -> None:
-    cells = select(ExhibitRow.family_hash, ExhibitRow.condition, ExhibitRow.severity)
-    kept = Counter(map(tuple, session.execute(cells.where(ExhibitRow.evaluation_id == evaluation.id))))
-    for exhibit in seen:
-        family_hash = plan_of(evaluation).hashes[exhibit.family]
-        kept[cell := (family_hash, exhibit.condition, exhibit.severity)] += 1
-        if kept[cell] <= PER_ATTACK_CELL:
-            session.add(ExhibitRow(evaluation_id=evaluation.id, family_hash=family_hash, **exhibit.model_dump()))
+def _exhibits(session: Session, evaluation_id: str, *hashes: str) -> list[Exhibit]:
+    rows = select(ExhibitRow).where(ExhibitRow.evaluation_id == evaluation_id, ExhibitRow.family_hash.in_(hashes))
+    return [Exhibit.model_validate(row) for row in session.scalars(rows.order_by(ExhibitRow.id))]
+
+
+def _keep_exhibits(session: Session, evaluation: Evaluation, family_hash: str, seen: list[Exhibit]) -> None:
+    earlier = _exhibits(session, evaluation.id, family_hash) if seen else []
+    if (kept := to_keep([*earlier, *seen], plan_of(evaluation).about.shape)) != earlier:
+        family = {"evaluation_id": evaluation.id, "family_hash": family_hash}
+        session.execute(delete(ExhibitRow).filter_by(**family))
+        session.add_all(ExhibitRow(**family, **exhibit.model_dump()) for exhibit in kept)
 
 
 def _count(session: Session, evaluation: Evaluation, new: Measurements) -> None:

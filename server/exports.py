@@ -99,12 +99,13 @@ def outcomes_csv(measurements: Measurements) -> str:
 
 def adversarial_npz(plan: Plan, exhibits: Sequence[Exhibit]) -> bytes:
     """For each radius, a few images within it that the model misclassifies."""
+    exact = [exhibit for exhibit in exhibits if exhibit.exact]
     listed = [
         (cell, exhibit)
         for family in plan.families
         if family.attack
         for cell in family.cells
-        for exhibit in exhibits_at(cell, exhibits)
+        for exhibit in exhibits_at(cell, exact)
     ]
     file, track = io.BytesIO(), plan.about
     np.savez_compressed(

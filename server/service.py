@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import sessionmaker
 
-from lcabench.benchmark.home import home
+from lcabench.benchmark.home import home, make_folder
 from lcabench.server.broker import Broker
 from lcabench.server.database import connect
 from lcabench.server.rates import Rate
@@ -12,7 +12,7 @@ from lcabench.server.storage import Storage
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(home())
         self.settings = settings
         self.engine = connect(settings.database_url, idle_seconds=3 * settings.lease_seconds)
         self.sessions = sessionmaker(self.engine, expire_on_commit=False)

@@ -1,17 +1,18 @@
 """Periodic repairs, so that no job depends on a message, a worker or the server having survived."""
 
 import logging
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from sqlalchemy import delete, func, or_, select, update
+from sqlalchemy import delete, exists, func, or_, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import Track, all_tracks
+from lcabench.benchmark.data.tracks import Track, all_tracks, title_of
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import DEFAULT_PROFILE
 from lcabench.benchmark.results import Status
@@ -45,8 +46,7 @@ def _sweep_until(service: Service, stop: threading.Event) -> None:
     rounds = 0
     while not stop.wait(INTERVAL_SECONDS):
         rounds += 1
-        chores = [requeue_expired, rerun_outdated, redirect_inspections, fleet.wake_idle_workers]
-        for chore in chores if rounds % ROUNDS_BETWEEN_TIDYING else [*chores, tidy, delete_unused_files]:
+        for chore in CHORES if rounds % ROUNDS_BETWEEN_TIDYING else (*CHORES, tidy, delete_unused_files):
             try:
                 chore(service)
             except (OperationalError, StorageError) as error:
@@ -101,6 +101,23 @@ def redirect_inspections(service: Service) -> None:
                 session.execute(update(Job).where(Job.id == job_id, *waiting).values(family_hash=digests[track]))
 
 
+def end_removed(service: Service) -> None:
+    """End the work whose track the server has given up, once no running worker can do it either."""
+    removals = {name: datasets.removed_at(track) for name, track in all_tracks().items() if track.test_size}
+    with service.sessions() as session:
+        stranded = exists().where(Job.evaluation_id == Evaluation.id, fleet.stranded(session))
+        columns = select(Evaluation.id, Evaluation.track, Evaluation.created_at)
+        stuck = session.execute(columns.where(evaluations.ACTIVE, stranded)).all()
+    for evaluation_id, track, created_at in stuck:
+        if created_at.timestamp() < removals.get(track, math.inf):
+            reason = (
+                f"The track {title_of(track)} was removed from the service, or cannot be read there, and no running "
+                f"worker holds it. Run `lcabench data add {track} PATH` there, and then retry this entry."
+            )
+            with service.sessions.begin() as session:
+                evaluations.abandon(session, evaluations.lock(session, evaluation_id), reason, refused=False)
+
+
 def tidy(service: Service) -> None:
     with service.sessions.begin() as session:
         tokens.delete_expired(session)
@@ -121,3 +138,6 @@ def delete_unused_files(service: Service) -> None:
         with suppress(FileNotFoundError):
             if now() - service.storage.modified(name) > ORPHAN_AGE:
                 service.storage.delete(name)
+
+
+CHORES = (requeue_expired, rerun_outdated, redirect_inspections, end_removed, fleet.wake_idle_workers)

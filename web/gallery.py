@@ -1,10 +1,10 @@
 """What a model saw, laid out as a strip of pictures for each condition."""
 
+import base64
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lcabench.benchmark.exhibits import Exhibit, exhibits_at
-from lcabench.benchmark.pictures import png_base64
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import score_title
 
@@ -27,7 +27,7 @@ def gallery(plan: Plan, exhibits: Sequence[Exhibit]) -> dict[str, dict[str, list
             for exhibit in exhibits_at(cell, exhibits)[:1]:
                 picture = Picture(
                     level=f"{condition.parameter} {condition.label(cell.severity)}" if condition else "unchanged",
-                    png=png_base64(exhibit.pixels(track.shape)),
+                    png=base64.b64encode(exhibit.picture(track.shape)).decode(),
                     truth=track.classes[exhibit.label],
                     answer=track.classes[exhibit.answer],
                 )

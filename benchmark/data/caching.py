@@ -22,6 +22,7 @@ from lcabench.benchmark.data.files import data_folder, replacing
 from lcabench.benchmark.data.sources import Listing, Omission, Source, text
 from lcabench.benchmark.data.tracks import BUILT_IN, Split, Track, cache_file
 from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.home import make_folder
 from lcabench.benchmark.progress import progress_bar
 
 FEW_FILES = 16  # starting processes would take longer than decoding these
@@ -128,8 +129,7 @@ def report_omissions(track: Track, split: Split) -> None:
 def workshop(name: str) -> Iterator[Path]:
     """A folder for drafts, for one process at a time."""
     try:
-        data_folder().mkdir(parents=True, exist_ok=True)
-        with FileLock(data_folder() / f".{name}.lock"):
+        with FileLock(make_folder(data_folder()) / f".{name}.lock"):
             for abandoned in data_folder().glob(f".{name}.draft.*"):
                 shutil.rmtree(abandoned)
             with tempfile.TemporaryDirectory(dir=data_folder(), prefix=f".{name}.draft.") as scratch:

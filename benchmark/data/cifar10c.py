@@ -19,7 +19,7 @@ from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, find, is_arch
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.draws import draw_key, generator
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.home import cache_folder
+from lcabench.benchmark.home import cache_folder, make_folder
 
 CORRUPTIONS = (
     "gaussian_noise",
@@ -106,8 +106,7 @@ def regenerate(image: NDArray[np.uint8], index: int) -> NDArray[np.uint8]:
 
 def add(path: Path) -> None:
     """Install the official files from their folder, its parent or their archive."""
-    path, root = Path(path).expanduser(), _official_folder()
-    root.mkdir(parents=True, exist_ok=True)
+    path, root = Path(path).expanduser(), make_folder(_official_folder())
     with FileLock(root / "lock"), tempfile.TemporaryDirectory(dir=root, prefix=".draft-") as staging:
         digests = {}
         with reading(path):

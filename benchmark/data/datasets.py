@@ -20,6 +20,7 @@ from lcabench.benchmark.data import cifar10, decoded, digits
 from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, replacing
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, FIXED, NAME, Split, Track, not_installed, spelled
 from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.home import make_folder
 from lcabench.benchmark.progress import progress_bar
 
 # SHA-256 of the records, so the same whatever form the data arrived in.
@@ -108,8 +109,7 @@ def download(track: Track, progress: Callable[[int, int], None] | None = None) -
         raise not_installed(track)
     from lcabench.benchmark.data.download import fetch
 
-    data_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=data_folder(), prefix=".download-") as folder:
+    with tempfile.TemporaryDirectory(dir=make_folder(data_folder()), prefix=".download-") as folder:
         return add(track, fetch(track, cifar10.URL, cifar10.CHECKSUM, Path(folder), progress))
 
 
@@ -123,6 +123,8 @@ def remove(name: str) -> None:
     name = spelled(name)
     if not NAME.fullmatch(name) or not (folder := data_folder() / name).is_dir():
         raise InputError(f"No dataset is installed as {name!r}. `lcabench data list` shows those that are.")
+    if name in FIXED:
+        _removal_mark(name).touch()
     if folder.is_symlink():  # to a copy that other machines may use
         folder.unlink()
         return
@@ -134,6 +136,16 @@ def remove(name: str) -> None:
         folder.rmdir()
 
 
+def removed_at(track: Track) -> float:
+    """When a track that can be downloaded was removed, or 0: a server may do without it from the start."""
+    mark = _removal_mark(track.name)
+    return mark.stat().st_mtime if mark.is_file() and not installed(track) else 0
+
+
+def _removal_mark(name: str) -> Path:
+    return data_folder() / f".{name}.removed"
+
+
 def _install(track: Track, splits: dict[Split, NDArray[np.uint8]], origin: str) -> list[Split]:
     for split, records in splits.items():
         if _sha256(records) != DIGESTS[track.name, split]:
@@ -141,6 +153,7 @@ def _install(track: Track, splits: dict[Split, NDArray[np.uint8]], origin: str) 
                 f"The {split} images or labels in {origin} differ from the official {track.title} {split} set: "
                 "they were altered, reordered or come from another split. Use an unchanged copy."
             )
+    make_folder(data_folder())
     for split, records in splits.items():
         with replacing(_path(track, split)) as draft, draft.open("wb") as file:
             np.save(file, records)

@@ -14,7 +14,7 @@ from typing import Literal
 
 from lcabench.benchmark.data.actions import HMDB51_CLASSES, UCF101_CLASSES
 from lcabench.benchmark.data.files import data_folder, replacing
-from lcabench.benchmark.errors import InputError, MissingDataError
+from lcabench.benchmark.errors import MissingDataError
 
 Split = Literal["test", "train"]
 
@@ -105,7 +105,7 @@ def all_tracks() -> dict[str, Track]:
 def get_track(name: str) -> Track:
     if track := find_track(name):
         return track
-    raise InputError(f"There is no track {name!r}. Choose from {', '.join(all_tracks())}.")
+    raise MissingDataError(f"There is no track {name!r}. Choose from {', '.join(all_tracks())}.")
 
 
 def find_track(name: str) -> Track | None:
