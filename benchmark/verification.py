@@ -17,7 +17,7 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.evaluation import measure
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.models.network import Network, assemble
 from lcabench.benchmark.protocol import PGD, VIDEO
 from lcabench.benchmark.results import Result
 from lcabench.benchmark.subject import Subject, best_device
@@ -87,10 +87,12 @@ def _load(weights: Path, card: ModelCard, dataset: Dataset) -> Network | None:
     """The card's network, from a checkpoint in any format, if its weights are the card's."""
     with tempfile.TemporaryDirectory() as folder:
         loading.convert(weights, converted := Path(folder, "converted"), dataset, {}, find_companion(weights))
-        return loading.build(converted, card) if holds(converted, card) else None
+        return network_of(converted, card)
 
 
-def holds(converted: Path, card: ModelCard) -> bool:
-    """Whether a file in our own format has the card's weights."""
+def network_of(converted: Path, card: ModelCard) -> Network | None:
+    """The card's network, if the file is in our own format and has the card's weights."""
     contents = containers.read(converted)
-    return stored.METADATA_KEY in contents.metadata and stored.parse(contents).digest() == card.weights_sha256
+    if stored.METADATA_KEY in contents.metadata and (model := stored.parse(contents)).digest() == card.weights_sha256:
+        return assemble(card.description, model.weights)
+    return None

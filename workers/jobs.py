@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import Track, get_track
-from lcabench.benchmark.home import cache_folder
+from lcabench.benchmark.home import cache_folder, make_folder
 from lcabench.benchmark.protocol import AUDIT, CIFAR10C
 from lcabench.benchmark.shards import Measured
 from lcabench.server import evaluations, fleet, leases
@@ -37,7 +37,7 @@ class Jobs:
         self._service, self._nursery = service, nursery
         self._warm: _Warm | None = None
         self.device = nursery.device or "automatic"  # until a model process has told its name
-        cache_folder().mkdir(parents=True, exist_ok=True)  # a confined process can only be shown what exists
+        make_folder(cache_folder())  # a confined process can only be shown what exists
 
     def preferred(self) -> str | None:
         """The evaluation whose model is loaded, unless its turn is over."""
@@ -63,12 +63,12 @@ class Jobs:
         self._say(lease, "Reading the file")
         with scratch.folder() as folder:
             conversion = self._fetch_upload(evaluation, folder, watch)
-            with closing(self._nursery.fork()) as converter:
+            with closing(self._nursery.fork(watch)) as converter:
                 converter.ask(conversion, watch)
 
             self._say(lease, "Finding the model's settings")
             request = Inspect(track=evaluation.track, settings=evaluation.settings, converted=conversion.target)
-            found = self._new_runner(evaluation).ask(request, watch).inspection
+            found = self._new_runner(evaluation, watch).ask(request, watch).inspection
             assert found is not None
             with conversion.target.open("rb") as file:
                 converted = storage.keep_model(file)
@@ -119,13 +119,13 @@ class Jobs:
         assert sha256 is not None
         with scratch.folder() as folder:
             converted = scratch.fetch(self._service.storage, model_name(sha256), sha256, folder / "converted", watch)
-            runner = self._new_runner(evaluation)
+            runner = self._new_runner(evaluation, watch)
             runner.ask(Load(track=evaluation.track, card=evaluation.inspection.card, converted=converted), watch)
         return runner
 
-    def _new_runner(self, evaluation: Evaluation) -> Process:
+    def _new_runner(self, evaluation: Evaluation, watch: Watch) -> Process:
         self.unload()
-        self._warm = _Warm(self._nursery.fork(), evaluation.id, time.monotonic())
+        self._warm = _Warm(self._nursery.fork(watch), evaluation.id, time.monotonic())
         return self._warm.process
 
     def _ensure_data(self, lease: Lease, track: Track, watch: Watch) -> None:

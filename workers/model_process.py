@@ -1,14 +1,12 @@
 """Inside a model process. Its first request makes it either a converter of one upload or the runner of one model."""
 
 import traceback
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from lcabench.benchmark import kernels, lca
 from lcabench.benchmark.checkpoints import loading
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.files import data_folder
@@ -19,7 +17,7 @@ from lcabench.benchmark.portrait import portray
 from lcabench.benchmark.results import Inspection, software
 from lcabench.benchmark.runner import run_shard
 from lcabench.benchmark.subject import Subject, best_device
-from lcabench.benchmark.verification import holds
+from lcabench.benchmark.verification import network_of
 from lcabench.workers.confinement import confine
 from lcabench.workers.messages import REQUEST, Convert, Inspect, Load, Reply, Request, Run
 
@@ -32,9 +30,8 @@ class ModelProcess:
         self._device_name, self._confined = device, confined
 
     def serve(self, worker: Connection) -> None:
-        with suppress(EOFError, ConnectionError):
-            while True:
-                worker.send_bytes(self._reply(REQUEST.validate_json(worker.recv_bytes())).model_dump_json().encode())
+        while True:
+            worker.send_bytes(self._reply(REQUEST.validate_json(worker.recv_bytes())).model_dump_json().encode())
 
     def _reply(self, request: Request) -> Reply:
         try:
@@ -64,9 +61,10 @@ class ModelProcess:
         device = self._start_device()
         self._confine(read=[request.converted, data_folder(), cache_folder()], write=[])
         if isinstance(request, Load):
-            if not holds(request.converted, request.card):  # an imported file is opened here for the first time
+            # An imported file is opened here for the first time.
+            if (model := network_of(request.converted, request.card)) is None:
                 raise InputError("The weights do not have the digest that the entry's model card states.")
-            self.subject = Subject(loading.build(request.converted, request.card).to(device), self.dataset, device)
+            self.subject = Subject(model.to(device), self.dataset, device)
             return Reply()
         card = loading.inspect(request.converted, self.dataset, request.settings, device)
         model = loading.build(request.converted, card).to(device)
@@ -86,13 +84,11 @@ class ModelProcess:
         return Reply(measured=measured.pack(), exhibits=exhibits, device=self.subject.device_name)
 
     def _start_device(self) -> torch.device:
-        """Do now what confinement would prevent: compiling kernels, and starting CUDA."""
+        """Do now what confinement would prevent: starting CUDA."""
         try:
             device = best_device(self._device_name)
         except InputError as error:  # the worker's fault, not the submission's
             raise RuntimeError(str(error)) from None
-        lca.prepare()
-        kernels.prepare()
         if device.type == "cuda":
             torch.cuda.set_device(device)
             ones = torch.ones(1, 1, 2, 2, device=device, requires_grad=True)

@@ -1,6 +1,6 @@
-"""A process that has imported torch, and forks a fresh model process whenever its worker asks.
+"""A process that has loaded torch and the kernels, and forks a fresh model process whenever its worker asks.
 
-Importing takes seconds and forking takes milliseconds. The nursery never starts a thread or CUDA and never sees a
+Loading takes seconds and forking takes milliseconds. The nursery never starts a thread or CUDA and never sees a
 model, so forking it is safe, and no model process inherits anything from another.
 """
 
@@ -9,26 +9,34 @@ import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from lcabench.benchmark.startup import lasting
 from lcabench.workers.confinement import die_with_parent
 
 
 def main(control: socket.socket, device: str | None, confined: bool) -> None:
     die_with_parent()
-    from lcabench.workers.model_process import ModelProcess
+    with lasting():
+        from lcabench.benchmark import kernels, lca
+        from lcabench.workers.model_process import ModelProcess
 
+        lca.prepare()  # a confined process could not compile them
+        kernels.prepare()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the children
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        if pid := os.fork():
+        if os.fork():
             os.close(descriptors[0])
-            control.sendall(pid.to_bytes(4))
             continue
         try:
             control.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             die_with_parent()
-            ModelProcess(device, confined).serve(Connection(descriptors[0]))
+            worker = Connection(descriptors[0])
+            with suppress(EOFError, ConnectionError):
+                worker.send_bytes(os.getpid().to_bytes(4))
+                ModelProcess(device, confined).serve(worker)
         except BaseException:
             traceback.print_exc()
         finally:

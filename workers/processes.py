@@ -72,7 +72,7 @@ class Nursery:
         self._limits, self._arguments = limits, [device or "", "confined" if confined else "unconfined"]
         self._start()
 
-    def fork(self) -> Process:
+    def fork(self, watch: Watch) -> Process:
         if self._process.poll() is not None:
             self.close()
             self._start()
@@ -80,12 +80,12 @@ class Nursery:
         try:
             with theirs:
                 socket.send_fds(self._control, [b"f"], [theirs.fileno()])
-            if pid := int.from_bytes(self._control.recv(4, socket.MSG_WAITALL)):
-                return Process(pid, ours, self._limits)
-        except (OSError, psutil.NoSuchProcess):
-            pass
-        ours.close()
-        raise ProcessError("The worker could not start a model process. Its log has the cause.")
+            while not ours.poll(POLL_SECONDS):  # a new nursery may be compiling the kernels
+                watch()
+            return Process(int.from_bytes(ours.recv_bytes()), ours, self._limits)
+        except (EOFError, OSError, psutil.NoSuchProcess):
+            ours.close()
+            raise ProcessError("The worker could not start a model process. Its log has the cause.") from None
 
     def close(self) -> None:
         self._control.close()

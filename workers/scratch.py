@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lcabench.benchmark.errors import MissingDataError
-from lcabench.benchmark.home import home
+from lcabench.benchmark.home import home, make_folder
 from lcabench.server.storage import MODELS, UPLOADS, Storage, StorageError
 from lcabench.workers.processes import Watch
 
@@ -18,7 +18,7 @@ ABANDONED_SECONDS = 86400
 
 @contextmanager
 def folder() -> Iterator[Path]:
-    (root := home() / "scratch").mkdir(exist_ok=True)
+    root = make_folder(home() / "scratch")
     for left in root.iterdir():  # by a worker that was killed
         with suppress(FileNotFoundError):
             if time.time() - left.stat().st_mtime > ABANDONED_SECONDS:

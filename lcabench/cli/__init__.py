@@ -1,5 +1,6 @@
 """The `lcabench` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -44,3 +45,5 @@ def main() -> None:
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(Exit.FAILURE)  # Python's own status, 1, would say that a gate had failed
+    finally:
+        gc.freeze()  # or Python would search every module for garbage on its way out

@@ -21,6 +21,7 @@ OUTAGE_SECONDS = 600
 RETRY_SECONDS = 1
 POLL_SECONDS = (0.25, 5)
 UNAVAILABLE = (502, 503, 504)
+NO_WORKER = "No worker is running. The submission waits for one"
 
 Document = dict[str, Any]
 
@@ -64,14 +65,16 @@ class Client:
 
     def wait(self, submission: Document) -> Document:
         """Follow a submission to its end."""
-        started, warned = time.monotonic(), False
+        started, said = time.monotonic(), None
         with progress_bar(f"Evaluating {submission['name']}", show=Status(submission["status"]).active) as report:
             while progress := submission["progress"]:
                 report(progress["fraction"], 1)
                 waited = time.monotonic() - started
-                if not progress["workers"] and not warned and waited > FIRST_CONTACT_SECONDS:
-                    warned = True
-                    print("No worker is running. The submission waits for one.", file=sys.stderr)
+                # Its first words are enough: a download's go on with a percentage.
+                news = (progress["activity"] or "").partition(":")[0] if progress["workers"] else NO_WORKER
+                if news and news != said and waited > FIRST_CONTACT_SECONDS:
+                    said = news
+                    print(f"{news}.", file=sys.stderr)
                 time.sleep(min(max(waited / 50, POLL_SECONDS[0]), POLL_SECONDS[1]))
                 submission = self.get(submission["id"])
             report(1, 1)

@@ -2,13 +2,16 @@
 
 import hashlib
 import shutil
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.startup import lasting
 from lcabench.cli import options
 
 if TYPE_CHECKING:
@@ -71,54 +74,58 @@ def evaluate(
     for target in filter(None, (export, export_weights)):
         target.parent.mkdir(parents=True, exist_ok=True)
 
-    from lcabench.benchmark import evaluation
+    with tempfile.TemporaryDirectory() as drafts:
+        converted = Path(drafts, "weights")
+        model = _open(file, track, settings, device, converted if export else None)
 
-    result = evaluation.evaluate(
-        _open(file, track, settings, device),
-        track,
-        profile,
-        samples=samples,
-        seeds=numbers,
-        only=families,
-        audit=audit,
-        paper_exact=paper_exact,
-        name=file.name,
-        device=device,
-        batch_size=batch_size,
-        record=bool(export),
-    )
-    if export:
-        _export(result, file, settings, export, export_weights)
+        from lcabench.benchmark import evaluation
+
+        result = evaluation.evaluate(
+            model,
+            track,
+            profile,
+            samples=samples,
+            seeds=numbers,
+            only=families,
+            audit=audit,
+            paper_exact=paper_exact,
+            name=file.name,
+            device=device,
+            batch_size=batch_size,
+            record=bool(export),
+        )
+        if export:
+            _export(result, converted, export, export_weights)
     (display.print_json if json else display.print_result)(result)
 
 
-def _open(file: Path, track: str, settings: list[str] | None, device: str | None) -> "Network":
+def _open(
+    file: Path, track: str, settings: list[str] | None, device: str | None, converted: Path | None = None
+) -> "Network":
+    """With `converted`, the model is written there and read back, as by a worker."""
     from lcabench.benchmark.checkpoints.settings import parse_settings
     from lcabench.benchmark.data import datasets
 
     declared, dataset = parse_settings(settings or []), datasets.ensure(get_track(track))
 
-    from lcabench.benchmark.checkpoints.loading import open_checkpoint
-    from lcabench.benchmark.subject import best_device
+    with lasting():
+        from lcabench.benchmark.checkpoints import loading
+        from lcabench.benchmark.checkpoints.onnx.files import find_companion
+        from lcabench.benchmark.subject import best_device
 
-    return open_checkpoint(file, dataset, declared, best_device(device))[0]
+    place = best_device(device)
+    if converted is None:
+        return loading.open_checkpoint(file, dataset, declared, place)[0]
+    loading.convert(file, converted, dataset, declared, find_companion(file))
+    return loading.build(converted, loading.inspect(converted, dataset, declared, place))
 
 
-def _export(result: "Result", model: Path, settings: list[str] | None, target: Path, weights: Path | None) -> None:
+def _export(result: "Result", converted: Path, target: Path, weights: Path | None) -> None:
     """The result names the weights' file by its hash, whether or not that is kept."""
-    from lcabench.benchmark.checkpoints import loading
-    from lcabench.benchmark.checkpoints.onnx.files import find_companion
-    from lcabench.benchmark.checkpoints.settings import parse_settings
-    from lcabench.benchmark.data import datasets
-    from lcabench.benchmark.data.files import replacing
-
     assert result.record is not None
-    dataset = datasets.load(get_track(result.track))
+    with converted.open("rb") as file:
+        result.record.weights_file_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     with replacing(target) as draft:
-        converted = draft.with_name(f"{draft.name}.weights")
-        loading.convert(model, converted, dataset, parse_settings(settings or []), find_companion(model))
-        with converted.open("rb") as file:
-            result.record.weights_file_sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         draft.write_text(result.model_dump_json() + "\n", encoding="utf-8")
         if weights:
             shutil.copyfile(converted, weights)

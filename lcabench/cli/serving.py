@@ -13,6 +13,7 @@ import typer
 
 from lcabench.benchmark.data.tracks import FIXED
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.startup import lasting
 from lcabench.cli import options
 from lcabench.cli.exits import ServiceError
 from lcabench.cli.opening import open_service
@@ -34,13 +35,14 @@ def serve(
     unconfined: Unconfined = False,
 ) -> None:
     """Run the leaderboard, its API and its workers until Ctrl-C."""
-    import uvicorn
+    with lasting():
+        import uvicorn
 
-    from lcabench.app import create_app
-    from lcabench.benchmark.home import home
-    from lcabench.server import accounts, shipped
-    from lcabench.workers.confinement import obstacle
-    from lcabench.workers.supervisor import supervising
+        from lcabench.app import create_app
+        from lcabench.benchmark.home import home, make_folder
+        from lcabench.server import accounts, shipped
+        from lcabench.workers.confinement import obstacle
+        from lcabench.workers.supervisor import supervising
 
     listener = _listen(host, port)
     with open_service() as service:
@@ -52,8 +54,7 @@ def serve(
                 raise ServiceError(_unconfinable(reason))
             unconfined = True
             logging.warning("Uploads are read without confinement (%s), so this serves only this machine.", reason)
-        (spool := home() / "spool").mkdir(exist_ok=True)
-        tempfile.tempdir = str(spool)  # where uploads wait; the system's own folder may be in memory
+        tempfile.tempdir = str(make_folder(home() / "spool"))  # for uploads; the system's own may be in memory
         accounts.create_once(service, accounts.FIRST_USER)
         if service.settings.examples:
             shipped.submit_examples(service)
@@ -88,7 +89,8 @@ def worker(
     elif not unconfined and (reason := obstacle()):
         raise ServiceError(_unconfinable(reason))
 
-    from lcabench.workers.worker import run_worker
+    with lasting():
+        from lcabench.workers.worker import run_worker
 
     with open_service() as service:
         _log_to_stderr(service)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.startup import lasting
 from lcabench.cli import options
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -52,11 +53,12 @@ def train(
     output = output or Path(f"{chosen.name}.safetensors")
     output.parent.mkdir(parents=True, exist_ok=True)
 
-    from safetensors.torch import load_file
+    with lasting():
+        from safetensors.torch import load_file
 
-    from lcabench.benchmark.portrait import feature_sheet
-    from lcabench.benchmark.subject import best_device
-    from lcabench.benchmark.training import pipeline
+        from lcabench.benchmark.portrait import feature_sheet
+        from lcabench.benchmark.subject import best_device
+        from lcabench.benchmark.training import pipeline
 
     _keep_freed_memory()
     trained = pipeline.train(chosen, seed, best_device(device), pipeline.Sources(dictionary, start))

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.startup import lasting
 from lcabench.cli import options, pasted
 from lcabench.cli.exits import Exit
 
@@ -40,7 +41,8 @@ def verify(
         found = _references() if entry is None else [_find(entry.strip(), weights, url, token, Path(downloads))]
         results = [(records.read(file), model) for file, model in found]  # refuse before torch loads
 
-        from lcabench.benchmark import verification
+        with lasting():
+            from lcabench.benchmark import verification
 
         for result, model in results:
             reports.append(verification.verify(result, model, samples=samples, only=families, device=device))

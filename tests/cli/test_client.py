@@ -1,13 +1,16 @@
 """What the client commands make of addresses, tokens, ids and a baseline's name."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import client, gating, pasted
+from lcabench.server import fleet
 from tests.backends import on_sqlite
-from tests.serving import API, entry, simulate, submit
+from tests.serving import API, claim, entry, settle, simulate, submit
 
 ID = "0123456789abcdef"
 
@@ -74,3 +77,25 @@ def test_a_floor_that_may_be_a_fraction_is_refused():
     assert gating.floors_of(["pgd=0.5%", "clean=1"]) == {"pgd": 0.5, "clean": 1}
     with pytest.raises(InputError, match=r"Write 85% or 0\.85%"):
         gating.floors_of(["clean=0.85"])
+
+
+@on_sqlite
+def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, monkeypatch, capsys):
+    submission = submit(owner)
+    settle(service, claim(service))
+    events = iter(
+        [
+            lambda: None,
+            lambda: fleet.announce(service, "lacking", busy=False, device="cpu", hashes=[]),
+            lambda: None,
+            lambda: simulate(service),
+        ]
+    )
+    owner.base_url = owner.base_url.join("/api/v1")
+    monkeypatch.setattr(client.httpx, "Client", lambda **_: owner)
+    monkeypatch.setattr(client, "FIRST_CONTACT_SECONDS", 0)
+    monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: next(events)()))
+    waiting = client.Client("localhost", None)
+    assert waiting.wait(waiting.get(submission))["status"] == "done"
+    said = capsys.readouterr().err
+    assert (said.count("No worker is running"), said.count("Waiting for a worker that holds its dataset")) == (1, 1)

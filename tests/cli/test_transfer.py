@@ -1,13 +1,15 @@
 """`export`, `import` and `verify`, run in this process against a real server."""
 
 import json
+import shutil
 from contextlib import closing
 
 import pytest
 from typer.testing import CliRunner
 
-from lcabench.benchmark import references
+from lcabench.benchmark import evaluation, references
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.examples import EXAMPLES
 from lcabench.cli import app
 from tests.serving import API, RESNET, Served
 
@@ -49,3 +51,15 @@ def test_references_are_verified_with_no_service(exported, monkeypatch, argument
 def test_an_export_never_replaces_the_model():
     with pytest.raises(InputError, match="named twice"):
         run("evaluate", RESNET, "--export", "result.json", "--export-weights", RESNET)
+
+
+def test_an_export_holds_the_weights_that_were_evaluated(tmp_path, monkeypatch):
+    def while_training_goes_on(*arguments, **options):
+        shutil.copyfile(EXAMPLES["digits-lcanet"].path, model)
+        return evaluate(*arguments, **options)
+
+    model, evaluate = shutil.copyfile(RESNET, tmp_path / "latest.safetensors"), evaluation.evaluate
+    monkeypatch.setattr(evaluation, "evaluate", while_training_goes_on)
+    files = ("--export", tmp_path / "entry.json", "--export-weights", tmp_path / "entry.safetensors")
+    run("evaluate", model, "--track", "digits", "--samples", 2, "--only", "clean", *files)
+    assert run("verify", tmp_path / "entry.json").exit_code == 0

@@ -2,9 +2,11 @@ import io
 import pickle
 import signal
 import zipfile
+from contextlib import closing
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -134,3 +136,8 @@ def test_a_model_that_always_crashes_or_hangs_fails_and_blocks_nobody(owner, wor
     assert len(struck) == attempts
     assert reason in owner.get(f"{API}/{doomed}").json()["error"]
     assert owner.get(f"{API}/{behind[0]}").json()["status"] == "done"
+
+
+def test_the_nursery_has_no_thread_that_a_fork_would_lose(nursery):
+    with closing(nursery.fork(watch=lambda: None)) as child:
+        assert psutil.Process(child._process.ppid()).num_threads() == 1
