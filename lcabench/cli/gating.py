@@ -89,7 +89,9 @@ def _is_json_file(path: Path) -> bool:
 def floors_of(texts: list[str]) -> dict[str, float]:
     floors: dict[str, float] = {}
     for text in texts:
-        name, _, number = (part.strip().lower() for part in text.partition("="))
+        name, equals, number = (part.strip().lower() for part in text.partition("="))
+        if not equals:  # a blank one too: an unset variable must not switch a floor off
+            raise InputError(f"--min takes SCORE=PERCENT, such as pgd=20, not {text!r}.")
         floor = _points(f"--min {name}=", number)
         if 0 < floor < 1 and "%" not in number:  # result documents write an accuracy as a fraction
             raise InputError(f"--min {name}={number} is ambiguous. Write {100 * floor:g}% or {floor:g}%.")

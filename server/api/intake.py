@@ -1,5 +1,6 @@
 """The form that creates a submission."""
 
+import re
 from contextlib import ExitStack
 
 from pydantic import Field
@@ -37,7 +38,7 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
     if sum(map(bool, (form.file, form.example, form.source))) != 1:
         raise FieldError("file", "Send one checkpoint as `file` (with curl, -F file=@PATH), or name one example.")
     with blaming("set"):
-        settings = parse_settings(line for text in form.set for line in text.splitlines())
+        settings = parse_settings(pair for text in form.set for pair in _pairs(text))
     if form.source:
         if settings:
             raise FieldError("set", "A model that has been read keeps its settings. Upload it again to change them.")
@@ -57,3 +58,8 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
         else:
             raise FieldError("example", f"There is no example {form.example!r}. Choose from {', '.join(EXAMPLES)}.")
         return submissions.submit(service, owner, upload, form.profile, form, form.preview)
+
+
+def _pairs(text: str) -> list[str]:
+    """One setting to a line. A line with no `=` goes on with the one before, as in a list of classes."""
+    return re.split(r"\n(?=.*=)", "\n".join(text.splitlines()))

@@ -73,6 +73,12 @@ def test_a_baseline_that_is_running_again_is_not_passed_over(service, owner, mon
     assert (ended.value.exit_code, json.loads(capsys.readouterr().out)["verdict"]) == (1, "failed")
 
 
+@pytest.mark.parametrize("typed", ["", " ", "85", "clean 85"])
+def test_a_floor_without_its_score_is_refused(typed):
+    with pytest.raises(InputError, match="takes SCORE=PERCENT"):
+        gating.floors_of([typed])
+
+
 def test_a_floor_that_may_be_a_fraction_is_refused():
     assert gating.floors_of(["pgd=0.5%", "clean=1"]) == {"pgd": 0.5, "clean": 1}
     with pytest.raises(InputError, match=r"Write 85% or 0\.85%"):

@@ -68,6 +68,14 @@ def test_a_form_as_typed_repeats_the_clean_request(owner):
 
 
 @on_sqlite
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", " \n\n"])
+def test_a_class_list_may_have_one_name_to_a_line(owner, line_end):
+    clean, listed = post(owner, set=["classes=9,8,7", "std=0.25"]).json(), line_end.join("987") + line_end
+    for settings in ({"classes": listed, "std": "0.25"}, {"set": f"classes={listed}std=0.25"}):
+        assert post(owner, **settings).json().get("id") == clean["id"]
+
+
+@on_sqlite
 def test_queries_and_ids_as_typed_give_the_clean_answer(service, owner):
     made = entry(service, owner, "mine", 0.5)
     for path, clean, typed in (
