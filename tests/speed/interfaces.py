@@ -1,5 +1,6 @@
 """Each feature through each interface, on an input and on ten times as much: `python -m tests.speed.interfaces`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,26 +9,35 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from playwright.sync_api import sync_playwright
 from rich.console import Console
 from rich.table import Table
+from sqlalchemy import func, select
 
-from lcabench import evaluate, load_model
+from lcabench import evaluate, export_model, load_model
 from lcabench.benchmark import references
-from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data import datasets, preparation
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.models.presets import describe_resnet
+from lcabench.benchmark.training import pipeline
+from lcabench.benchmark.training.recipes import get_recipe
+from lcabench.server import evaluations
+from lcabench.server.service import Service
 from lcabench.server.settings import Settings
-from tests.backends import opened
+from lcabench.server.tables import Evaluation, Job
+from tests.backends import eventually
 from tests.media import write_image, write_video
 from tests.serving import API, Served, client_for, entry, submit
 from tests.speed.service import seconds_of
 
 RESNET = references.FOLDER / "resnet18.safetensors"
+ROBUST_RESNET = references.FOLDER / "resnet18-at-0.5.safetensors"  # it leaves every attack something to do
+PAGE_PATIENCE_MS = 1_200_000
 
 
 class Timings:
@@ -36,9 +46,12 @@ class Timings:
 
     def add(self, feature, interface, inputs, call):
         """`inputs` maps a description to each of one or two arguments for `call`."""
-        small, *large = (seconds_of(partial(call, each)) for each in inputs.values())
+        self.record(feature, interface, {title: seconds_of(partial(call, each)) for title, each in inputs.items()})
+
+    def record(self, feature, interface, timed):
+        small, *large = timed.values()
         growth = [text for seconds in large for text in (f"{seconds:.2f} s", f"{seconds / small:.1f}x")]
-        self.table.add_row(feature, interface, ", ".join(inputs), f"{small:.2f} s", *growth)
+        self.table.add_row(feature, interface, ", ".join(timed), f"{small:.2f} s", *growth)
 
     def command(self, *arguments, accept=(0,)):
         finished = self.served.run(*arguments)
@@ -46,6 +59,10 @@ class Timings:
 
     def get(self, path):
         self.served.http.get(path).raise_for_status()
+
+    def in_its_home(self):
+        """Lets this process see the service's tracks and database, and keeps the user's own cache out of it."""
+        return patch.dict(os.environ, LCABENCH_HOME=self.served.environment["LCABENCH_HOME"])
 
 
 def starting(timings):
@@ -73,9 +90,26 @@ def adding_data(timings, folder):
     images = {"100 images": "images100", "1,000": "images1000"}
     timings.add("Adding data", "command", images, add)
     timings.add("Adding data", "command", {"4 videos": "videos4", "40": "videos40"}, add)
-    for recipe in ("resnet18", "resnet18-at-0.5"):
-        arguments = ("train", recipe, "--scale", "small", "--epochs", 1, "--track")
-        timings.add(f"Training {recipe}", "command", images, partial(timings.command, *arguments))
+    return images
+
+
+def training(timings, tracks):
+    def in_python(name, track, seed=1, **length):  # under another seed than the command's, whose result is cached
+        pipeline.train(replace(get_recipe(name, "small", track), **length), seed, torch.device("cpu"))
+
+    def dictionary(updates):
+        in_python("lca-dictionary", small, updates=updates)
+
+    small = next(iter(tracks.values()))
+    with timings.in_its_home():
+        # The first of each kind in a process waits for imports.
+        in_python("resnet18", small, seed=2, epochs=1)
+        dictionary(1)
+        for name in ("resnet18", "resnet18-at-0.5"):
+            arguments = ("train", name, "--scale", "small", "--epochs", 1, "--track")
+            timings.add(f"Training {name}", "command", tracks, partial(timings.command, *arguments))
+            timings.add(f"Training {name}", "Python", tracks, partial(in_python, name, epochs=1))
+        timings.add("Learning a dictionary", "Python", {"10 updates": 10, "100": 100}, dictionary)
 
 
 def bare_state_dicts(folder):
@@ -124,11 +158,72 @@ def evaluating(timings):
     timings.add("Every family", "command", counts, partial(timings.command, *arguments))
 
 
+def on_small_tracks(folder):
+    """The robust reference, for tracks of 3 and 30 CIFAR-10 images. No two profiles differ tenfold."""
+    model, dataset, uploads = load_model(ROBUST_RESNET), datasets.load(CIFAR10), {}
+    for title, count in (("9 samples", 3), ("90", 30)):
+        track = f"cifar{count}images"
+        for name in CIFAR10.classes:
+            (folder / track / name).mkdir(parents=True)
+        for row in range(9000, 9000 + count):
+            path = folder / track / CIFAR10.classes[dataset.labels[row]] / f"{row}.png"
+            write_image(path, dataset.images[row].transpose(1, 2, 0))
+        preparation.add_own(track, folder / track)
+        model.description = model.description.model_copy(update={"track": track})
+        uploads[title] = export_model(model, folder / f"{track}.safetensors")
+    return uploads
+
+
+def evaluating_on_the_service(timings, page, service, uploads):
+    """A submission runs all families together, so each one's time is the worker's. Only the audit comes alone."""
+    entries, http = {}, timings.served.http
+
+    def finished(submission):
+        with service.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            ended = select(Evaluation.id).filter_by(id=submission).where(~evaluations.ACTIVE)
+            eventually(lambda: connection.scalar(ended), seconds=1200)  # polling the API would take from the worker
+        assert not timings.served.get(submission)["error"]
+
+    def through_rest(path):
+        entries["REST", path] = submit(http, path.read_bytes(), track=path.stem, profile="quick")
+        finished(entries["REST", path])
+
+    def audit_through_rest(path):
+        http.post(f"{API}/{entries['REST', path]}/audit").raise_for_status()
+        finished(entries["REST", path])
+
+    def through_the_page(path):  # as another user, who reuses nothing
+        page.goto("/upload")
+        page.locator("select[name=track]").select_option(path.stem)
+        page.locator("input[type=file]").first.set_input_files(path)
+        page.get_by_role("button", name="Evaluate").click()
+        page.locator("#status.done").wait_for(timeout=PAGE_PATIENCE_MS)
+        entries["page", path] = page.url.rpartition("/")[2]
+
+    def audit_through_the_page(path):
+        page.goto(f"/models/{entries['page', path]}")
+        page.get_by_role("button", name="Request an audit").click()
+        page.get_by_role("button", name="Request an audit").wait_for(state="detached")
+        page.locator("#status.done").wait_for(timeout=PAGE_PATIENCE_MS)
+
+    def worked(submission, family):
+        with service.sessions() as session:
+            return session.scalar(select(func.sum(Job.seconds)).filter_by(evaluation_id=submission, family=family))
+
+    for interface, run, audit in (
+        ("REST", through_rest, audit_through_rest),
+        ("page", through_the_page, audit_through_the_page),
+    ):
+        timings.add("Every family", interface, uploads, run)
+        for family in ("clean", "corruption", "pgd", "bandits"):
+            seconds = {title: worked(entries[interface, path], family) for title, path in uploads.items()}
+            timings.record(f"{family}, on the worker", interface, seconds)
+        timings.add("audit", interface, uploads, audit)
+
+
 def reporting(timings, page):
     """On made-up outcomes, since only their number matters here."""
-    url = f"sqlite:///{timings.served.folder / 'home' / 'lcabench.db'}"
-    storage = str(timings.served.folder / "storage")
-    with opened({**Settings().model_dump(), "database_url": url, "storage_url": storage}) as service:
+    with timings.in_its_home(), closing(Service(Settings())) as service:
         owner = client_for(service, "owner")
         pairs = {
             title: [entry(service, owner, f"{profile} {n}", n / 10, track="cifar10", profile=profile) for n in (5, 6)]
@@ -165,9 +260,11 @@ def main():
         page = browser.new_page(base_url=served.url)
         page.goto(served.link)
         inspecting(timings, page, bare_state_dicts(folder))
+        with timings.in_its_home(), closing(Service(Settings())) as service:
+            evaluating_on_the_service(timings, page, service, on_small_tracks(folder))
         served.server.terminate()
         served.server.wait()
-        adding_data(timings, folder)
+        training(timings, adding_data(timings, folder))
         evaluating(timings)
         served.start("--workers", 0)
         reporting(timings, page)
