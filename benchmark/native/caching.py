@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numba
 
-from lcabench.benchmark.home import cache_folder
+from lcabench.benchmark.home import cache_folder, make_folder
 from lcabench.benchmark.native.simd import Function
 
 
@@ -19,7 +19,7 @@ def compile_cached(function: Function, folder: Path, *types: Any) -> Function:
     try:
         dispatcher.enable_caching()
     except RuntimeError:  # both the package and the user's cache folder are read-only, as in many containers
-        numba.config.CACHE_DIR = str(cache_folder() / "kernels")  # type: ignore[attr-defined]
+        numba.config.CACHE_DIR = str(make_folder(cache_folder() / "kernels"))  # type: ignore[attr-defined]
         dispatcher.enable_caching()
     dispatcher.compile(types)
     dispatcher.disable_compile()

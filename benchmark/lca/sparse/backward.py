@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lcabench.benchmark.lca.sparse.bands import (
+    BIT,
+    ENTRY,
     ONE,
     ZERO,
     Listing,
@@ -69,10 +71,11 @@ def pull_back(
 
 @kernel
 def _enlist(dictionary: Dictionary, memory: Backward, band: int, page: Indices) -> None:
-    listing, count = memory.listing, len(page) // 2
+    listing, count = memory.listing, len(page) // ENTRY
     for i in range(count):
-        listing.units[band, i], listing.history[band, i] = page[2 * i], page[2 * i + 1]
-        listing.state[band, i] = memory.adjoint[band, page[2 * i]]
+        unit, low, high = page[ENTRY * i], page[ENTRY * i + 1], page[ENTRY * i + 2]
+        listing.units[band, i], listing.history[band, i] = unit, np.uint64(high) << 32 | low
+        listing.state[band, i] = memory.adjoint[band, unit]
     index_units(dictionary, listing, band, count)
 
 
@@ -89,8 +92,10 @@ def _retreat(
             if step == schedule.bounds[-1] - 1:
                 _seed(grid, listing, band, cotangent)
             else:
+                fill(listing.drive[band, : listed(listing, band)], ZERO)
                 analyse(grid, tiles, starts, features, memory.picture[band], listing.drive[band])
                 _step(schedule, listing, band)
+            fill(changes[band], ZERO)
             synthesise(grid, tiles, starts, features, listing.amounts[band], changes[band])
         meet(seat)
         for band in share(grid, seat):
@@ -112,8 +117,8 @@ def _seed(grid: Grid, listing: Listing, band: int, cotangent: Floats) -> None:
     for position in range(grid.places.shape[1]):
         for i in range(listing.starts[band, position], listing.starts[band, position + 1]):
             start = cotangent[listing.features[band, i], grid.places[band, position]]
-            listing.state[band, i] = listing.amounts[band, i] = start if listing.history[band, i] & 1 else ZERO
-            listing.history[band, i] >>= 1
+            listing.state[band, i] = listing.amounts[band, i] = start if listing.history[band, i] & BIT else ZERO
+            listing.history[band, i] >>= BIT
 
 
 @kernel
@@ -121,8 +126,8 @@ def _step(schedule: Schedule, listing: Listing, band: int) -> None:
     state, drive, amounts = listing.state[band], listing.drive[band], listing.amounts[band]
     energy, history, keep = listing.energy[band], listing.history[band], ONE - schedule.rate
     for i in range(listed(listing, band)):
-        delta = schedule.rate * (energy[i] * state[i] - drive[i]) if history[i] & 1 else ZERO
-        state[i], amounts[i], history[i] = keep * state[i] + delta, delta, history[i] >> 1
+        delta = schedule.rate * (energy[i] * state[i] - drive[i]) if history[i] & BIT else ZERO
+        state[i], amounts[i], history[i] = keep * state[i] + delta, delta, history[i] >> BIT
 
 
 @kernel

@@ -6,11 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, aligned
-from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, gather_tile, project, scatter_tile
+from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, gather, project, scatter
 from lcabench.benchmark.native.simd import kernel, large_kernel
 from lcabench.benchmark.native.team import Seat
 
 ZERO, ONE = np.float32(0), np.float32(1)  # numba would widen a plain number, and the arithmetic with it, to 64 bits
+BIT = np.uint64(1)  # and would make the result of a signed and an unsigned integer signed
+TINY = np.finfo(np.float32).tiny
+ENTRY = 3  # words of a tape for a unit and a block: its number, then the low and high halves of its history
+SLACK = 16  # places past the end of a list, which loops that take several at once may touch
 
 
 class Listing(NamedTuple):
@@ -19,7 +23,7 @@ class Listing(NamedTuple):
     starts: Indices  # (band, position): where its units begin in the lists, which are the other fields
     units: Indices
     features: Indices
-    history: Indices  # a bit for each step of the block, the last one lowest, set if it left the unit on
+    history: NDArray[np.uint64]  # a bit for each step of the block, the last one lowest, set if it left the unit on
     energy: Floats
     state: Floats  # `u` going forward, `p` going backward
     drive: Floats  # what `analyse` found
@@ -28,9 +32,10 @@ class Listing(NamedTuple):
     @classmethod
     def allocate(cls, grid: Grid, dictionary: Dictionary) -> Self:
         bands, positions = grid.places.shape
-        shape = bands, positions * len(dictionary.energy)
+        shape = bands, positions * len(dictionary.energy) + SLACK
         starts = aligned(bands, positions + 1, dtype=np.uint32)
-        return cls(starts, *aligned(3, *shape, dtype=np.uint32), *aligned(4, *shape))
+        units, features = aligned(2, *shape, dtype=np.uint32)
+        return cls(starts, units, features, aligned(*shape, dtype=np.uint64), *aligned(4, *shape))
 
 
 @kernel
@@ -64,24 +69,26 @@ def index_units(dictionary: Dictionary, listing: Listing, band: int, count: int)
         ends[position] = max(ends[position], ends[position - 1])
 
 
+@kernel
+def sweep(grid: Grid, starts: Indices, features: Indices) -> tuple[int, Indices, int, int, Indices, Indices]:
+    """How a tile finds its way through a listing."""
+    return grid.line, grid.corners, (len(starts) - 1) // grid.rows, grid.rows, starts, features
+
+
 @large_kernel
 def analyse(grid: Grid, tiles: Floats, starts: Indices, features: Indices, window: Floats, out: Floats) -> None:
-    """`out = Phi^T window`, for the listed units."""
+    """`out += Phi^T window`, for the listed units."""
     down, offsets, _ = grid.tiling
-    units = grid.line, grid.corners, (len(starts) - 1) // grid.rows, grid.rows, starts, features
-    fill(out[: starts[-1]], ZERO)
     for tile in range(len(tiles)):
-        gather_tile(out, down, offsets.shape[1], window, tiles[tile], offsets[tile], *units)
+        gather(out, down, offsets.shape[1], window, tiles[tile], offsets[tile], *sweep(grid, starts, features))
 
 
 @large_kernel
 def synthesise(grid: Grid, tiles: Floats, starts: Indices, features: Indices, amounts: Floats, out: Floats) -> None:
-    """`out = Phi amounts`, for the listed units."""
+    """`out += Phi amounts`, for the listed units."""
     down, offsets, _ = grid.tiling
-    units = grid.line, grid.corners, (len(starts) - 1) // grid.rows, grid.rows, starts, features
-    fill(out, ZERO)
     for tile in range(len(tiles)):
-        scatter_tile(amounts, down, offsets.shape[1], out, tiles[tile], offsets[tile], *units)
+        scatter(amounts, down, offsets.shape[1], out, tiles[tile], offsets[tile], *sweep(grid, starts, features))
 
 
 @large_kernel

@@ -16,18 +16,20 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, TILE_SHAPES
+from lcabench.benchmark.lca.sparse.products import GROUPED, PANEL, PANEL_POSITIONS, TILE_SHAPES
 from lcabench.benchmark.native.simd import LANES
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.uint32]
+Shorts = NDArray[np.int16]
 Integers = NDArray[np.int64]
 Shape = tuple[int, ...]
 
-BAND_WORK = 2_000_000  # the fewest multiplications in `Phi^T window` that make a band worth a thread
+BAND_WORK = 4_000_000  # the fewest multiplications in `Phi^T window` that make a band worth a thread
 BAND_ROWS = 4  # thinner bands would be mostly overlap
 MOST_BANDS = 32
 TILE_OVERHEAD = 6  # what starting on a tile costs, in vectors loaded
+LARGEST_SHORT = 2**15 - 1
 
 
 class Tiling(NamedTuple):
@@ -63,9 +65,13 @@ class Dictionary(NamedTuple):
     """The features, with silent ones added to fill the last panel."""
 
     tiles: Floats  # (tile, feature, lane); one more feature at the end is all ones
+    rounded: Indices  # `tiles` in multiples of `quantum`, two 16-bit integers to a lane
+    quantum: np.float32
+    heaviest: int  # the largest sum of sizes in a rounded tile
     panels: Floats  # (panel, tap, feature)
     energy: Floats  # squared norms
     norms: Floats
+    largest_norm: np.float32
 
 
 def aligned(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -107,7 +113,7 @@ def plan_grid(canvas: Shape, weight: Shape, stride: Shape) -> Grid:
         rows=rows,
         line=line,
         pitch=rows * line,
-        window=(rows - 1 + int(tiling.offsets.max()) // line + tiling.down) * line,
+        window=(rows - 1 + int(tiling.offsets.max()) // line + _round_up(tiling.down, 2)) * line,
     )
 
 
@@ -124,7 +130,20 @@ def pack_dictionary(weight: Floats, grid: Grid) -> Dictionary:
     panels = aligned(width // PANEL, len(grid.taps), PANEL)
     panels[:] = rows[:width].reshape(len(panels), PANEL, -1).transpose(0, 2, 1)
     energy = np.einsum("ft,ft->f", rows[:width], rows[:width])
-    return Dictionary(tiles, panels, energy, np.sqrt(energy))
+    return Dictionary(
+        tiles, *_round(tiles[:, :width], grid.tiling.down), panels, energy, np.sqrt(energy), np.sqrt(energy.max())
+    )
+
+
+def _round(tiles: Floats, down: int) -> tuple[Indices, np.float32, int]:
+    tiles = np.nan_to_num(tiles, posinf=0, neginf=0)  # the layer refuses such a dictionary afterwards
+    quantum = max(np.abs(tiles).max() / np.float32(LARGEST_SHORT), np.finfo(np.float32).tiny)
+    shorts = np.rint(tiles / quantum).astype(np.int16)
+    shorts = np.pad(shorts, ((0, 0), (0, 0), (0, down % 2 * shorts.shape[2] // down)))
+    paired = np.stack(np.split(shorts, 2, axis=2), axis=3).reshape(-1, 2 * LANES)
+    rounded = aligned(*shorts.shape[:2], shorts.shape[2] // 2, dtype=np.uint32)
+    rounded.view(np.int16).reshape(paired.shape)[:] = paired[:, GROUPED]
+    return rounded, quantum, int(np.abs(shorts).sum(2).max())
 
 
 def _round_up(count: int, multiple: int) -> int:

@@ -31,7 +31,7 @@ from lcabench.benchmark.native.simd import LANES
 torch.manual_seed(0)
 with event.install_recorder("numba:compile") as working:
     for layer, shape in [
-        (LCAConv2d(3, 128, tau=20, iterations=30), (3, 32, 32)),
+        (LCAConv2d(3, 128, tau=100, iterations=60), (3, 32, 32)),
         (LCAConv2d(1, 5, (13, 3), 1, tau=20, iterations=30, nonnegative=False), (1, 9, 7)),
         (LCAConv3d(2, 20, (3, 5, 5), (1, 2, 2), tau=20, iterations=30), (2, 4, 9, 10)),
     ]:

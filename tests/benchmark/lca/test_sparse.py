@@ -49,7 +49,7 @@ def problems(draw):
     return torch.randn(samples, channels, *sides, generator=random), weight, dynamics
 
 
-@settings(max_examples=150)
+@settings(max_examples=600)
 @given(problems(), st.sampled_from([1, 300, layout.BAND_WORK]))
 def test_matches_the_dense_form(problem, band_work):
     canvas, weight, dynamics = problem
@@ -72,6 +72,25 @@ def test_matches_the_dense_form(problem, band_work):
     torch.testing.assert_close(our_misfit, misfit, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("tau", [10, 40, 100, 250])
+@pytest.mark.parametrize(("features", "lambda_"), [(16, 0.0), (128, 0.5), (128, 0.1), (64, 0.0), (512, 0.1)])
+def test_rounding_stays_small_however_many_units_are_on(features, lambda_, tau):
+    random = torch.Generator().manual_seed(0)
+    weight = unit_norm(torch.randn(features, 3, 7, 7, generator=random))
+    canvas = torch.randn(1, 3, 15, 15, generator=random)
+    dynamics = Dynamics((2, 2), lambda_, 1 / tau, min(6 * tau, 300), hard=False, nonnegative=lambda_ > 0)
+    code, _ = DenseLCA.apply(canvas.double(), weight.double(), dynamics)
+    assert (SparseLCA.apply(canvas, weight, dynamics)[0] - code).abs().max() <= 5e-6 * code.abs().max()
+
+
+@pytest.mark.parametrize("size", [1e-12, 1.0, 1e12])
+def test_sums_of_integers_do_not_overflow_when_every_term_is_as_large_as_can_be(size):
+    weight, canvas = torch.full((32, 3, 8, 8), 0.01), torch.full((1, 3, 24, 24), size)
+    dynamics = Dynamics((2, 2), 0.0, 1 / 200, 60, hard=False, nonnegative=True)
+    code, _ = DenseLCA.apply(canvas.double(), weight.double(), dynamics)
+    assert (SparseLCA.apply(canvas, weight, dynamics)[0] - code).abs().max() <= 2e-5 * code.max()
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_unit_that_crosses_and_returns_inside_a_block(sign, monkeypatch):
     """The input hardly drives the last unit. The first one lifts it over; the second rises and pushes it back."""
@@ -88,8 +107,8 @@ def test_a_unit_that_crosses_and_returns_inside_a_block(sign, monkeypatch):
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
-        (lambda: LCAConv2d(3, 128, tau=20, iterations=40), (3, 32, 32)),
-        (lambda: LCAConv3d(3, 96, (3, 7, 7), (1, 2, 2), tau=20, iterations=20), (3, 4, 26, 18)),
+        (lambda: LCAConv2d(3, 128, tau=50, iterations=100), (3, 48, 48)),
+        (lambda: LCAConv3d(3, 96, (3, 7, 7), (1, 2, 2), tau=20, iterations=20), (3, 4, 26, 36)),
     ],
     ids=["images", "clips"],
 )
@@ -125,7 +144,7 @@ def test_any_batch_uses_both_of_two_threads(samples, teams, set_threads, monkeyp
 
     monkeypatch.setattr(team, "run", counted)
     set_threads(2)
-    LCAConv2d(3, 128, iterations=5)(torch.rand(samples, 3, 32, 32))
+    LCAConv2d(3, 128, iterations=5)(torch.rand(samples, 3, 48, 48))
     assert sizes == teams
 
 
@@ -144,7 +163,7 @@ def test_a_thread_that_fails_does_not_leave_the_others_waiting(failing_rank, set
     monkeypatch.setattr(team, "run", sabotaged)
     set_threads(2)
     with pytest.raises(MemoryError):
-        LCAConv2d(3, 128, iterations=50)(torch.rand(1, 3, 32, 32))
+        LCAConv2d(3, 128, iterations=50)(torch.rand(1, 3, 48, 48))
 
 
 def test_the_gradient_needs_under_a_megabyte_kept_per_image():
