@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.optimise import optimised, runs_in_flat_memory
+from lcabench.benchmark.models.passes import repeated
 from lcabench.benchmark.protocol import PGD_SETTINGS
 from lcabench.benchmark.seeding import seeded
 
@@ -135,23 +136,23 @@ class Subject:
                 self.batch_size = len(chunk) // 2
         return results
 
-    def _forward(self, pixels: Tensor) -> Tensor:
-        output: Tensor = self.model(pixels.clone())  # some models normalise their input in place
+    def _forward(self, pixels: Tensor, passes: int = 1) -> Tensor:
+        output = repeated(self.model, pixels, passes)
         return output.clamp_min(torch.finfo(output.dtype).tiny).log() if self._gives_probabilities else output
 
     def _backward(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
         if not self.randomised:
             return self._differentiate(chunk, loss)
-        copies, step = Batch.join([chunk] * PGD_SETTINGS.gradient_passes), max(1, CALL_VALUES // chunk.pixels.numel())
-        passes = [self._differentiate(copies[start : start + step], loss) for start in range(0, len(copies), step)]
-        logits, gradient = (torch.cat(each).mean(0, True) for each in zip(*passes, strict=True))
+        passes, step = PGD_SETTINGS.gradient_passes, max(1, CALL_VALUES // chunk.pixels.numel())
+        parts = [self._differentiate(chunk, loss, min(step, passes - done)) for done in range(0, passes, step)]
+        logits, gradient = (torch.cat(each).sum(0, True) / passes for each in zip(*parts, strict=True))
         return logits, gradient
 
     @torch.enable_grad()
-    def _differentiate(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
+    def _differentiate(self, chunk: Batch, loss: Loss, passes: int = 1) -> tuple[Tensor, Tensor]:
         pixels = chunk.pixels.detach().requires_grad_()
-        logits = self._forward(pixels)
-        total = loss(logits, chunk.labels).sum()
+        logits = self._forward(pixels, passes)
+        total = loss(logits, chunk.labels.repeat_interleave(passes, dim=0)).sum()
         # A model that cuts the tape has a gradient of zero, which the checks then notice.
         (gradient,) = torch.autograd.grad(
             total if total.requires_grad else 0 * pixels.sum(), pixels, materialize_grads=True

@@ -29,7 +29,7 @@ class Standardize(nn.Module):
 
 
 class VOneCells(nn.Module):
-    """VOneNet's model of V1 (Dapello et al., 2020), from its Gabor responses on. The noise stays on at test time.
+    """VOneNet's model of V1 (Dapello et al., 2020), from its Gabor responses to its mean firing rates.
 
     The responses come as the simple cells', the complex cells', and those of the complex cells' quadrature partners.
     """
@@ -43,9 +43,18 @@ class VOneCells(nn.Module):
         simple, in_phase, quadrature = responses.split([cells.simple, cells.complex, cells.complex], dim=1)
         # The root has no gradient at zero, where the original's is NaN.
         energy = torch.addcmul(in_phase.square(), quadrature, quadrature).clamp_min(1e-30).div(2).sqrt()
-        rates = torch.cat([simple.relu(), energy], dim=1) * cells.gain
-        if not cells.noise:
-            return rates
+        return torch.cat([simple.relu(), energy], dim=1) * cells.gain
+
+
+class VOneNoise(nn.Module):
+    """The cells' noise, which stays on at test time."""
+
+    def __init__(self, cells: VOneFrontend) -> None:
+        super().__init__()
+        self.cells = cells
+
+    def forward(self, rates: Tensor) -> Tensor:
+        cells = self.cells
         noise = torch.randn(rates.shape, dtype=rates.dtype, device=rates.device)  # the same in any memory layout
         if cells.noise_model == "gaussian":
             return rates.add(noise, alpha=cells.noise_scale).relu()
@@ -69,6 +78,8 @@ def build_frontend(frontend: Frontend, shape: Sequence[int]) -> nn.Module:
             kernel, stride = ((*frames, size, size) for size in (frontend.kernel, frontend.stride))
             filters = _filters(shape, frontend.simple + 2 * frontend.complex, kernel, stride)
             layers = {"filters": filters, "cells": VOneCells(frontend)}
+            if frontend.noise:
+                layers["noise"] = VOneNoise(frontend)
     return nn.Sequential(OrderedDict(layers)).requires_grad_(False)
 
 

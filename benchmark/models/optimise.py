@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from lcabench.benchmark.kernels.inspection import input_shapes, is_plain
+from lcabench.benchmark.models.passes import SharedStart, split_at_noise
 
 TOLERANCE = 1e-4  # of the largest output
 MAX_KERNEL_WEIGHTS = 100_000_000  # the CPU kernels keep up to 32 bytes for each
@@ -22,6 +23,9 @@ def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
 
     A caller's own module may do anything, so any failure here means only that it runs as it is.
     """
+    if halves := split_at_noise(model):
+        steady, noisy = halves
+        return SharedStart(optimised(steady, probe), optimised(noisy, steady(probe).detach()))
     for channels_last in (True, False):  # a `view` in the caller's code may need torch's default layout
         with suppress(Exception):
             return _verified(_faster_copy(model, probe, channels_last), model, probe)

@@ -10,7 +10,7 @@ from skimage.filters import gabor_kernel
 from lcabench import load_model
 from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import VOneFrontend
-from lcabench.benchmark.models.frontends import VOneCells
+from lcabench.benchmark.models.frontends import VOneCells, VOneNoise
 from lcabench.benchmark.training import codes
 from lcabench.benchmark.training.augmentation import mirrored, shifted
 from lcabench.benchmark.training.dictionaries import hebbian_change
@@ -55,7 +55,8 @@ def test_each_gabor_reads_one_colour_and_the_pairs_are_in_quadrature():
 
 def test_vone_noise_has_the_stated_moments_and_its_gradient_is_finite_at_zero():
     torch.manual_seed(0)
-    cells = VOneCells(VOneFrontend(simple=1, complex=1)).eval()
+    settings = VOneFrontend(simple=1, complex=1)
+    cells = torch.nn.Sequential(VOneCells(settings), VOneNoise(settings)).eval()
     out = cells(torch.tensor([4.0, 7, 1]).expand(100_000, 3))
     rates = torch.tensor([100.0, 125])  # 25 * 4, and 25 * sqrt((49 + 1) / 2)
     torch.testing.assert_close(out.mean(0), rates, rtol=2e-3, atol=0)
