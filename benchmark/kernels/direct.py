@@ -4,7 +4,7 @@ from llvmlite import ir
 from numpy import float32, int32
 from numpy.typing import NDArray
 
-from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
+from lcabench.benchmark.kernels.steps import ROWS, Step, finish
 from lcabench.benchmark.native.simd import INDEX, LANES, Code, emitted, kernel
 
 Floats = NDArray[float32]
@@ -35,7 +35,7 @@ def _multiply_rows(code: Code, packed: ir.Value, constants: ir.Value, tables: ir
     *position, vector = arguments
     rows, channel = _locate_rows(code, step, *position), builder.mul(vector, INDEX(LANES))
     panel = code.at(code.at(constants, step.weights), channel, builder.mul(step.taps, step.inputs))
-    for width in cases(code, step.width, (1, 2)):
+    for width in code.cases(step.width, (1, 2)):
         sums = [[code.register() for _ in range(width)] for _ in rows]
         # A loop over the three colours of a first layer would cost more than its body, so there it is unrolled.
         with builder.if_else(builder.icmp_signed("==", step.inputs, INDEX(3))) as branches:

@@ -5,7 +5,7 @@ finds its operands through tables of places in the arena, so strides, padding an
 the zeros, and what overhangs the output is written to a spare pixel.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numba
@@ -50,20 +50,6 @@ def step_at(code: Code, steps: ir.Value, index: ir.Value) -> ir.Value:
     return code.load(code.at(steps, index, fields), kind=ir.ArrayType(INDEX, fields))
 
 
-def cases(code: Code, value: ir.Value, choices: Sequence[int]) -> Iterator[int]:
-    """Emit the caller's code once for each choice, under a switch on `value`."""
-    builder = code.builder
-    end = builder.append_basic_block()
-    switch = builder.switch(value, end)
-    for choice in choices:
-        block = builder.append_basic_block()
-        switch.add_case(INDEX(choice), block)
-        builder.position_at_end(block)
-        yield choice
-        builder.branch(end)
-    builder.position_at_end(end)
-
-
 def finish(code: Code, step: Step, results: Sequence[tuple[ir.Value, ir.Value, ir.Value]]) -> None:
     """Add the residual to each (arena, place, vector), pass it through the gate, and store it."""
     builder = code.builder
@@ -71,7 +57,7 @@ def finish(code: Code, step: Step, results: Sequence[tuple[ir.Value, ir.Value, i
     with builder.if_then(builder.icmp_signed("!=", step.residual, INDEX(0))):
         for (arena, place, vector), register in zip(results, registers, strict=True):
             builder.store(builder.fadd(vector, code.load(code.at(arena, step.residual), place)), register)
-    for gate in cases(code, step.gate, (OPEN, RELU, REPLAY)):
+    for gate in code.cases(step.gate, (OPEN, RELU, REPLAY)):
         for (arena, place, _), register in zip(results, registers, strict=True):
             vector = builder.load(register)
             tape = code.at(builder.bitcast(arena, _BITS.as_pointer()), step.tape)

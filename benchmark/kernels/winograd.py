@@ -12,7 +12,7 @@ from numba.core import cgutils
 from torch import Tensor
 
 from lcabench.benchmark.kernels.direct import Floats, Places
-from lcabench.benchmark.kernels.steps import ROWS, Step, cases, finish
+from lcabench.benchmark.kernels.steps import ROWS, Step, finish
 from lcabench.benchmark.native.simd import INDEX, INT32, LANES, VECTOR, Code, emitted, kernel
 
 TILE, PATCH = 4, 6
@@ -87,7 +87,7 @@ def _multiply(code: Code, packed: ir.Value, constants: ir.Value, panel: ir.Value
     """At one point, a group of tiles times a panel of weights, which are (input, channel of the panel)."""
     ahead, scratch, source, target = arguments
     step = Step.of(code, packed)
-    for width in cases(code, step.width, (1, 2)):
+    for width in code.cases(step.width, (1, 2)):
         sums = [[code.register() for _ in range(width)] for _ in range(ROWS)]
         with code.loop(code.builder.udiv(step.inputs, INDEX(LANES))) as vector:
             values = code.at(code.at(scratch, source), vector, _GROUP)

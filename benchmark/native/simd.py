@@ -3,7 +3,7 @@
 The IR is portable but for `pair_products`, and the processor sets the number of lanes. Nothing here checks bounds.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, TypeVar, cast
@@ -111,6 +111,18 @@ class Code:
     def loop(self, stop: ir.Value, start: ir.Value | None = None, step: int = 1) -> Iterator[ir.Value]:
         with cgutils.for_range_slice(self.builder, start or INDEX(0), stop, INDEX(step)) as (index, _):
             yield index
+
+    def cases(self, value: ir.Value, choices: Iterable[int]) -> Iterator[int]:
+        """Emit the caller's code once for each choice, under a switch on `value`."""
+        end = self.builder.append_basic_block()
+        switch = self.builder.switch(value, end)
+        for choice in choices:
+            block = self.builder.append_basic_block()
+            switch.add_case(INDEX(choice), block)
+            self.builder.position_at_end(block)
+            yield choice
+            self.builder.branch(end)
+        self.builder.position_at_end(end)
 
     def _halves(self, vector: ir.Value, half: int) -> list[ir.Value]:
         return [self.shuffle(vector, list(range(start, start + half))) for start in (0, half)]

@@ -45,16 +45,9 @@ class Tile:
         cls, code: Code, kind: ir.Type, down: ir.Value, across: ir.Value, *rest: ir.Value
     ) -> Iterator["Tile"]:
         """Emit the caller's code once per shape, so that one compilation serves every kernel size."""
-        builder = code.builder
-        end = builder.append_basic_block()
-        switch = builder.switch(builder.add(builder.mul(across, INDEX(REGISTERS)), down), end)
-        for shape in TILE_SHAPES:
-            block = builder.append_basic_block()
-            switch.add_case(INDEX(shape[1] * REGISTERS + shape[0]), block)
-            builder.position_at_end(block)
-            yield cls(code, kind, *shape, *rest)
-            builder.branch(end)
-        builder.position_at_end(end)
+        shapes = {shape[1] * REGISTERS + shape[0]: shape for shape in TILE_SHAPES}
+        for number in code.cases(code.builder.add(code.builder.mul(across, INDEX(REGISTERS)), down), shapes):
+            yield cls(code, kind, *shapes[number], *rest)
 
     def values(self) -> list[ir.Value]:
         return [self.code.builder.load(register) for register in self.registers]
