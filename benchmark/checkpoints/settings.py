@@ -15,6 +15,7 @@ from lcabench.benchmark.checkpoints.classes import classes_in, read_order, spell
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import (
+    MAX_ITERATIONS,
     ConvNet,
     DenseNet,
     Description,
@@ -26,10 +27,12 @@ from lcabench.benchmark.models.description import (
 )
 
 CONSTANTS = ("mean", "std")
+MAX_LAMBDA = 100
 SYNONYMS = {
     "swish": "silu",
     "leakyrelu": "leaky_relu",
     "leaky_relu_0.01": "leaky_relu",
+    "relu_6": "relu6",
     "avg": "average",
     "yes": "true",
     "no": "false",
@@ -138,9 +141,9 @@ SETTINGS = {
     "head.pool": _choice("Pooling before the linear head", ConvNet, "head_pool"),
     "head.bias": _choice("Whether the linear head has a bias", ConvNet, "head_bias"),
     "norm.eps": Key("Batch-norm's epsilon", _number(1e-12, 1), place=("backbone", "norm_eps")),
-    "lca.lambda": Key("LCA's threshold", _number(0, 100), place=("frontend", "lambda_")),
+    "lca.lambda": Key("LCA's threshold", _number(0, MAX_LAMBDA), place=("frontend", "lambda_")),
     "lca.tau": Key("LCA's time constant", _number(1, 1e6), place=("frontend", "tau")),
-    "lca.iterations": Key("LCA's iterations", _number(1, 20_000, whole=True), place=("frontend", "iterations")),
+    "lca.iterations": Key("LCA's iterations", _number(1, MAX_ITERATIONS, whole=True), place=("frontend", "iterations")),
     "lca.stride": Key("LCA's stride; for clips as in 1,2,2", _stride_of_axes, place=("frontend", "stride")),
     "lca.standardize": _choice("What LCA standardises its input over", LCAFrontend, "standardize"),
     "lca.threshold": _choice("LCA's threshold function", LCAFrontend, "threshold"),

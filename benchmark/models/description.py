@@ -8,6 +8,8 @@ from lcabench.benchmark.data.tracks import Track, get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.graph_description import GraphDescription
 
+MAX_ITERATIONS = 20_000  # of LCA
+
 Activation = Literal[
     "relu",
     "silu",
@@ -21,6 +23,7 @@ Activation = Literal[
     "leaky_relu",
     "leaky_relu_0.1",
     "leaky_relu_0.2",
+    "relu6",
 ]
 Source = Literal["declared", "inferred", "assumed"]
 Count = Annotated[int, Field(ge=1, le=65_536)]
@@ -68,7 +71,7 @@ class LCAFrontend(Frozen):
     stride: Stride | tuple[Stride, Stride, Stride] = 2
     lambda_: Annotated[float, Field(ge=0)] = 0.5
     tau: Annotated[float, Field(ge=1)] = 100
-    iterations: Annotated[int, Field(ge=1, le=20_000)] = 600
+    iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 600
     standardize: Standardization = "channel"
     threshold: Literal["soft", "hard"] = "soft"
     nonnegative: bool = True

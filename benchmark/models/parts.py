@@ -22,6 +22,7 @@ ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
     "leaky_relu": nn.LeakyReLU,
     "leaky_relu_0.1": partial(nn.LeakyReLU, 0.1),
     "leaky_relu_0.2": partial(nn.LeakyReLU, 0.2),
+    "relu6": nn.ReLU6,
 }
 
 

@@ -6,7 +6,7 @@ from the mean and covariance of the image patches.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import product
 from types import EllipsisType
@@ -16,11 +16,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lcabench.benchmark.checkpoints.evidence.fingerprint import Statistics
-from lcabench.benchmark.checkpoints.evidence.images import View
+from lcabench.benchmark.checkpoints.evidence.images import View, mixed, noisy
 from lcabench.benchmark.checkpoints.settings import spell
 from lcabench.benchmark.data.tracks import Track
 
 NEAR = 0.25  # constants that miss by more than this explain nothing
+CLOSE = 0.015  # constants that miss by less than this leave nothing to explain
 SAME = 0.03  # sets that differ by less, in deviations, are one set to the fingerprint
 PATCH_WORK = 3 * 10**10  # multiplications for one covariance; beyond them the patches are sampled
 
@@ -119,12 +120,20 @@ class FirstLayer:
         if not best.is_near:
             return []
         standing = [x for x in others if not best.beats(x) and (x.constants.usual or not best.constants.usual)]
+        if not standing and best.misfit > CLOSE:
+            standing = self._disguised(best, sets)
         if not any(best.constants.mean):  # nobody trains on pixels that are slightly rescaled
             return [best, *standing]
         # With free constants, a rare augmentation could mimic anything.
         plausible = [x for x in self._fit_all(_around(best.constants)) if x.view in (*self.views[:2], best.view)]
         unlisted = min([best, *plausible], key=lambda fit: fit.misfit)
         return [unlisted, best, *standing] if unlisted.beats(best) else [best, *standing]
+
+    def _disguised(self, best: Fit, sets: Sequence[Constants]) -> list[Fit]:
+        """Mixup passes for a larger std, and noise for a smaller one."""
+        views = [change(view) for view in self.views[:2] for change in (mixed, noisy)]
+        other = replace(self, views=views).best([x for x in sets if x.usual])
+        return [other] if other.misfit < best.misfit and not other.constants.resembles(best.constants) else []
 
     def _fit_all(self, sets: Sequence[Constants]) -> list[Fit]:
         mean, std = torch.tensor([(x.mean, x.std) for x in sets], dtype=torch.float64).unbind(1)

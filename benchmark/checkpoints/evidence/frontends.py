@@ -54,7 +54,7 @@ def misfit_without_competition(
     description: Description, weights: Weights, dataset: Dataset, device: torch.device
 ) -> float:
     """The least median residual of the first batch-norm, if the supposed dictionary is an ordinary convolution."""
-    candidate, least = Candidate(description, weights, recorded(weights), device), math.inf
+    candidate, least = Candidate(description, weights, recorded(weights)), math.inf
     for features in _plain_features(description, weights["frontend.weight"], dataset):
         residuals = Trace(candidate, features.to(device)).residuals(norms=1)[0]
         least = min(least, float(residuals.abs().median()))

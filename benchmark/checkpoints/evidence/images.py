@@ -19,6 +19,7 @@ POOL = 1500  # images to choose from
 CHOSEN = 256
 LARGE = 3 * 64 * 64  # values of a sample, above which fewer must do
 LARGE_POOL, LARGE_CHOSEN = 512, 48
+NOISE = 0.12  # the least that randomised smoothing usually trains with
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,17 @@ def enlarged(small: View, factor: int) -> View:
     return View(
         _resized(small.planes[:count], [factor * side for side in small.planes.shape[-2:]]), small.labels[:count]
     )
+
+
+def mixed(plain: View) -> View:
+    """With the mean and covariance that mixup leaves, where its weights are uniform."""
+    return View(torch.lerp(plain.planes.mean(0), plain.planes, math.sqrt(2 / 3)), plain.labels)
+
+
+def noisy(plain: View) -> View:
+    noise = NOISE * torch.randn(plain.planes.shape, generator=torch.Generator().manual_seed(0))
+    noise[:, -1] = 0
+    return View(plain.planes + noise, plain.labels)
 
 
 def standardised(plain: View, over: str) -> View:

@@ -31,6 +31,7 @@ from lcabench.benchmark.models.network import assemble
 BRIEF = 100  # training steps, too few for the statistics to settle
 SCALES = ("stem.stride", "stem.pool", "strides")  # an enlarged input can pass for less of these
 TIME_SCALES = ("time.stem_stride", "time.pool", "time.strides")  # longer or faster clips can pass for others
+DURATION = ("lca.tau", "lca.iterations")  # only their ratio shows, so evidence can question them but settle neither
 # Median residuals of a batch-norm. Right settings leave 0.01 to 0.05. Weights that changed after the statistics were
 # taken raise all layers alike; wrong wiring raises a few.
 TIGHT, LOOSE, WRONG = 0.06, 0.15, 0.3
@@ -115,12 +116,13 @@ class Inference:
             value, declared = value_of(best, key), value_of(self.declared, key)
             if key in CONSTANTS and not best.frontend:
                 continue
-            if key not in self.open:
+            if key == "lca.iterations" and (wanted := [x for x in DURATION if x in self.open]):
+                if verdict.doubts or value != declared:
+                    questions.append(f"{' and '.join(wanted)} ({_duration(best, self.declared, verdict)})")
+            elif key not in self.open:
                 if value != declared and not verdict.doubts:
                     warning = f"The batch-norm statistics suggest {key}={value}, not {declared} as declared."
                     self.findings.warnings.append(warning)
-            elif key == "lca.iterations":  # only its ratio to tau shows, so it can raise a doubt but settle nothing
-                questions += ["lca.iterations and lca.tau"] if verdict.doubts or value != declared else []
             elif verdict.doubts:
                 others = [] if key in CONSTANTS else verdict.doubts[:3]
                 questions.append(f"{key} (perhaps {' or '.join([value, *others])})")
@@ -164,6 +166,13 @@ class Inference:
     def _is_chance(self, description: Description) -> bool:
         network = assemble(apply(description, self.findings.inferred), self.model.weights)
         return not is_above_chance(network, self.dataset, self.device)
+
+
+def _duration(best: Description, declared: Description, verdict: Verdict) -> str:
+    found, usual = (f"{x.lca.iterations / x.lca.tau:.2g}" for x in (best, declared) if x.lca)
+    return (
+        f"iterations / tau is perhaps {found}" if verdict.doubts else f"iterations / tau is near {found}, not {usual}"
+    )
 
 
 def _shrinking(description: Description) -> int:

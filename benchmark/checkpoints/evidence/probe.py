@@ -1,6 +1,7 @@
 """Which of two guesses at a network's settings explains its statistics better."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,6 +13,7 @@ from lcabench.benchmark.checkpoints.evidence.fingerprint import recorded
 from lcabench.benchmark.checkpoints.evidence.images import View, is_large, shifted
 from lcabench.benchmark.checkpoints.evidence.trace import Candidate, Trace
 from lcabench.benchmark.checkpoints.networks import Weights
+from lcabench.benchmark.checkpoints.settings import apply, value_of
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import Description
@@ -22,6 +24,9 @@ FEW, MANY = 16, 128  # images
 FEW_CODES, MANY_CODES = 8, 24  # LCA costs more than most backbones
 FEW_LARGE, MANY_LARGE_CODES = 8, 16  # of clips or large images, each of which has many more positions
 WINDOW = 7  # batch-norms that judge a setting, from the unit where it first acts
+# Changes in one batch-norm's residuals. Attacks or drift in training can mimic a smaller one that all channels share,
+# but hardly the clipping of a few.
+VISIBLE, VISIBLE_CLIPPING = 0.015, 0.003
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,9 @@ class Guess:
     def inlet(self) -> object:
         """All that decides what enters the backbone."""
         return self.description.mean, self.description.std, self.description.frontend, self.view, self.shifts_code
+
+    def changed(self, settings: Mapping[str, str]) -> Self:
+        return replace(self, description=apply(self.description, settings))
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,26 @@ class Lead:
 IMPOSSIBLE = Lead(math.inf, math.inf)
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where the recorded statistics lie, on the line from one guess (0) to another (1).
+
+    Least squares looks only in the direction in which the two differ, so it resolves far less than the misfit.
+    """
+
+    share: float
+    error: float
+
+    @classmethod
+    def fit(cls, own: Tensor, changes: Tensor, groups: int | Sequence[int]) -> list[Self]:
+        """For each column of `changes` to the residuals `own`. Those within a group are taken to err together."""
+        inverse = changes.pinverse()
+        shares = -inverse @ own
+        parts = (inverse * (own + changes @ shares)).split(groups, dim=1)
+        errors = torch.stack([part.sum(1) for part in parts]).norm(dim=0)
+        return list(map(cls, shares.tolist(), errors.tolist()))
+
+
 class Probe:
     """Holds the best guess so far, and measures rivals against it."""
 
@@ -74,7 +102,7 @@ class Probe:
             self.few, self.many = FEW_CODES, MANY_LARGE_CODES if large else MANY_CODES
         else:
             self.few = FEW_LARGE if large else FEW
-            self.many = min(max(int(WORK * self.few / self._own(self.few).work), 2 * FEW), MANY)
+            self.many = self._affordable()
         self.most = self.many if large else MANY
 
     def adopt(self, guess: Guess) -> None:
@@ -83,15 +111,47 @@ class Probe:
 
     def lead(self, rival: Guess) -> Lead:
         """Over a rival, by the batch-norms. A few images settle most contests; close ones get more."""
-        candidate = self._build(rival)
+        candidate = self._build(rival) if rival.inlet == self.guess.inlet else None
         for count in (self.few, self.many):
             try:
-                lead = self._contest(rival, candidate, count)
+                lead = self._contest(candidate, count) if candidate else self._contest_of_inlets(rival, count)
             except (InputError, RuntimeError):  # LCA diverges, or the maps no longer fit together
                 return IMPOSSIBLE
             if abs(lead.z) >= 3 and not 1 / 1.5 < lead.ratio < 1.3:
                 break
         return lead
+
+    def leans_to(self, twin: Guess) -> bool:
+        """Whether the statistics are clearly nearer to a rival whose effect is slight, and builds up with depth."""
+        candidate = self._build(twin)
+        clips = value_of(twin.description, "activation") == "relu6"
+        for count in (self.few, min(self._affordable(), self.most)):
+            own = self._own(count)
+            other = Trace(candidate, own.batch, own)
+            for norms in (WINDOW, 2 * WINDOW, 4 * WINDOW, math.inf):
+                ours, theirs = own.residuals(norms=norms), other.residuals(norms=norms)
+                changes = list(map(torch.sub, theirs, ours))
+                (place,) = Place.fit(torch.cat(ours), torch.cat(changes)[:, None], list(map(len, ours)))
+                size = max(change.square().mean().sqrt() for change in changes)
+                if size >= VISIBLE / 2 and place.share + 3 * place.error < 0.5:
+                    return False
+            if size < (VISIBLE_CLIPPING if clips else VISIBLE) or place.share < 0.5:
+                return False
+        return 0.5 + 2 * place.error < place.share < 2
+
+    def refit(self, feeds: Sequence[Guess], *rivals: Guess) -> tuple[Guess, list[Place]]:
+        """Where the first batch-norm lies between the guess and rivals with other frontends.
+
+        Augmentation can pass for such a change, so this is under that feed of the guess which leaves least unexplained.
+        """
+        changes = torch.stack([self._first(x, self.few) - self._first(self.guess, self.few) for x in rivals], dim=1)
+
+        def unexplained(feed: Guess) -> float:
+            residuals = self._anchored(feed, self.many)
+            return float((residuals - changes @ (changes.pinverse() @ residuals)).norm())
+
+        best = min(feeds, key=unexplained)
+        return best, Place.fit(self._first(best, self.most), changes, groups=1)
 
     def answers(self, rival: Guess) -> tuple[Lead, Lead]:
         """The lead over a rival by wrong answers, and by the loss. Labels see past the last batch-norm."""
@@ -104,28 +164,33 @@ class Probe:
         """The guess's median residual at each batch-norm."""
         return [float(residuals.abs().median()) for residuals in self._own(self.many).residuals()]
 
-    def _contest(self, rival: Guess, candidate: Candidate, count: int) -> Lead:
-        if rival.inlet != self.guess.inlet:  # later layers see little of the frontend
-            return Lead.of(*(self._first_residuals(guess, count).abs() for guess in (self.guess, rival)))
+    def _affordable(self) -> int:
+        """The images of a long pass through the backbone."""
+        return min(max(int(WORK * self.few / self._own(self.few).work), 2 * FEW), MANY)
+
+    def _contest_of_inlets(self, rival: Guess, count: int) -> Lead:
+        """By the first batch-norm, since later ones see little of the frontend."""
+        return Lead.of(*(self._anchored(guess, count).abs() for guess in (self.guess, rival)))
+
+    def _contest(self, candidate: Candidate, count: int) -> Lead:
         own = self._own(count)
         other = Trace(candidate, own.batch, own)
         ours, theirs = (trace.residuals(other.departure, WINDOW) for trace in (own, other))
         return Lead.of(torch.cat(ours).abs(), torch.cat(theirs).abs()) if ours else Lead(1, 0)
 
-    def _first_residuals(self, guess: Guess, count: int) -> Tensor:
+    def _anchored(self, guess: Guess, count: int) -> Tensor:
         """A few codes are a noisy sample, but much the same noise under any settings. One larger run measures it."""
-
-        def measure(guess: Guess, count: int) -> Tensor:
-            return Trace(self._candidate, self._batch(guess, count)).residuals(norms=1)[0]
-
         feed = replace(self.guess, view=guess.view, shifts_code=guess.shifts_code)
         lca = self.guess.description.lca
         kind = lca and (lca.stride, lca.standardize == "none")  # but these change the noise too
         anchor = self._anchors.setdefault((guess.view, guess.shifts_code, kind), feed)
-        return measure(guess, count) + measure(anchor, self.most) - measure(anchor, count)
+        return self._first(guess, count) + self._first(anchor, self.most) - self._first(anchor, count)
+
+    def _first(self, guess: Guess, count: int) -> Tensor:
+        return Trace(self._candidate, self._batch(guess, count)).residuals(norms=1)[0]
 
     def _build(self, guess: Guess) -> Candidate:
-        return Candidate(guess.description, self.weights, self.recorded, self.device)
+        return Candidate(guess.description, self.weights, self.recorded)
 
     def _own(self, count: int) -> Trace:
         if count not in self._traces:

@@ -15,7 +15,7 @@ ORDER = (
     *("shortcut.input", "shortcut.padding", "strides", "time.strides", "stride_at", "shortcut", "padding"),
 )
 LAMBDAS = (0.1, 0.25, 0.5, 1.0)  # those of the paper and of lcapt
-RARE_LAMBDAS = (0.01, 0.05, 0.15, 0.2, 0.3, 0.4, 0.6, 0.75, 1.25, 1.5, 2.0)
+RELUS = {"relu", "leaky_relu", "relu6"}  # too alike for the misfit to tell
 NUMBERS = {
     "lca.stride": (1, 2, 4),
     "lca.iterations": (200, 600, 1000),
@@ -38,7 +38,6 @@ class Rival:
     value: str
     settings: dict[str, str]
     common: bool
-    twin: bool = False  # nearer to the current value than training's own drift, so it need not be ruled out
 
 
 def rivals(description: Description, key: str) -> Iterator[Rival]:
@@ -48,18 +47,23 @@ def rivals(description: Description, key: str) -> Iterator[Rival]:
         yield from _lambdas(description.lca.lambda_)
     else:
         own, common = value_of(description, key), _common(description, key)
-        twins = [{"relu", "leaky_relu"}, {"channel", "sample"} if len(description.mean) == 1 else set()]
+        alike = [RELUS, {"channel", "sample"} if len(description.mean) == 1 else set()]
         for value in _values(description, key):
-            if value != own:
-                yield Rival(value, {key: value}, value in common, twin={own, value} in twins)
+            if value != own and not any({own, value} <= values for values in alike):
+                yield Rival(value, {key: value}, value in common)
+
+
+def twins(description: Description) -> Iterator[tuple[str, str]]:
+    """Settings that change the statistics by less than training's own drift, so they need not be ruled out."""
+    if (activation := value_of(description, "activation")) in RELUS:
+        yield from (("activation", value) for value in sorted(RELUS - {activation}))
+    yield "norm.eps", next(rivals(description, "norm.eps")).value
 
 
 def _lambdas(own: float) -> Iterator[Rival]:
     """The nearest on either side."""
-    for values in (LAMBDAS, RARE_LAMBDAS):
-        for value in [x for x in values if x < own][-1:] + [x for x in values if x > own][:1]:
-            common = value in LAMBDAS
-            yield Rival(spell(value), {"lca.lambda": spell(value)}, common, twin=own in LAMBDAS and not common)
+    for value in [x for x in LAMBDAS if x < own][-1:] + [x for x in LAMBDAS if x > own][:1]:
+        yield Rival(spell(value), {"lca.lambda": spell(value)}, common=True)
 
 
 def _values(description: Description, key: str) -> list[str]:

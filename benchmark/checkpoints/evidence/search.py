@@ -1,18 +1,20 @@
 """Finding the settings that explain the statistics best, and saying how sure each one is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import median
 
+from lcabench.benchmark.checkpoints.evidence.dynamics import tune
 from lcabench.benchmark.checkpoints.evidence.frontends import unsearched
 from lcabench.benchmark.checkpoints.evidence.images import View
 from lcabench.benchmark.checkpoints.evidence.probe import Guess, Lead, Probe
-from lcabench.benchmark.checkpoints.evidence.rivals import ORDER, Rival, rivals
-from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
+from lcabench.benchmark.checkpoints.evidence.rivals import ORDER, Rival, rivals, twins
+from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, value_of
 
 ROUNDS = 4
 SETTLED = 0.04  # the typical residual of statistics that have caught up with their weights
 MOVES = 8  # of one setting in one round
+TUNINGS = 3
 # Ratios of misfit. A slight lead confirms the value that the search started from; leaving it takes more.
 SLIGHT, NOTABLE, STRONG, OVERWHELMING = 1.05, 1.12, 1.25, 2
 
@@ -42,21 +44,28 @@ class Search:
                         break
             if self.probe.guess == before:
                 break
+        verdicts = self._tune()
         # Statistics that lag behind the weights lean towards rare values, and most of all towards more stride.
         bar = OVERWHELMING if median(self.probe.misfits()) > SETTLED else NOTABLE
-        for key in filter(self._has_moved, self.keys):
+        keys = [key for key in self.keys if key not in verdicts]
+        for key in filter(self._has_moved, keys):
             self._retreat(key, OVERWHELMING if key.endswith(("stem.stride", "stem_stride", "strides")) else bar)
-        return {key: self._verdict(key, bar) for key in self.keys} | self._unprovable()
+        verdicts |= {key: self._verdict(key, bar) for key in keys}
+        verdicts |= {"head.pool": self._head_pool(), "norm.eps": Verdict(proven=False)}
+        for key, value in twins(self.probe.guess.description):
+            if self.probe.leans_to(self._guess({key: value})):
+                verdicts[key].doubts.append(value)
+        return verdicts
 
     def _choose_feed(self) -> None:
-        guesses = [Guess(self.probe.guess.description, *feed) for feed in self.feeds]
+        guesses = self._fed()
         best = min(guesses, key=lambda guess: self._lead(guess).ratio, default=self.probe.guess)
         if guesses and self._lead(best).ratio < 1 / SLIGHT:
             self._adopt(best)
 
     def _improve(self, key: str) -> bool:
         def wins(rival: Rival) -> bool:
-            return (-self._lead(self._guess(rival.settings))).at_least(STRONG if rival.twin else SLIGHT)
+            return (-self._lead(self._guess(rival.settings))).at_least(SLIGHT)
 
         others = list(rivals(self.probe.guess.description, key))
         winners = [x for x in others if x.common and wins(x)] or [x for x in others if wins(x)]
@@ -80,7 +89,7 @@ class Search:
         for rival in others:
             guess = self._guess(rival.settings)
             lead = self._lead(guess)
-            if rival.twin or lead.at_least(bar if moved else SLIGHT):
+            if lead.at_least(bar if moved else SLIGHT):
                 continue
             threatens = rival.common or moved or (-lead).at_least(bar)
             if not (threatens and self.probe.answers(guess)[0].at_least(NOTABLE)):
@@ -88,16 +97,25 @@ class Search:
                 verdict.doubts += [rival.value] if threatens else []
         return verdict
 
-    def _unprovable(self) -> dict[str, Verdict]:
-        """No batch-norm follows the head's pool, and epsilon barely moves one. Evidence can only raise a doubt."""
-        pool, eps = (next(rivals(self.probe.guess.description, key)) for key in ("head.pool", "norm.eps"))
-        errors, loss = self.probe.answers(self._guess(pool.settings))
-        pool_is_better = errors.ratio <= 1 and -loss.z >= 3 and loss.ratio < 1 / STRONG
-        eps_is_better = (-self._lead(self._guess(eps.settings))).at_least(OVERWHELMING)
-        return {
-            "head.pool": Verdict(False, [pool.value] if pool_is_better else []),
-            "norm.eps": Verdict(False, [eps.value] if eps_is_better else []),
-        }
+    def _tune(self) -> dict[str, Verdict]:
+        """The descent has brought lambda and the iterations near. Least squares settles them."""
+        if not (self.start.lca and "lca.lambda" in self.keys):
+            return {}
+        for _ in range(TUNINGS):
+            before = self.probe.guess
+            tuned, sure = tune(self.probe, self._fed(), self.start.lca)
+            if tuned != before:
+                self._adopt(tuned)
+            if value_of(tuned.description, "lca.lambda") == value_of(before.description, "lca.lambda"):
+                break
+        return {key: Verdict(is_sure, [] if is_sure else ["a value near it"]) for key, is_sure in sure.items()}
+
+    def _head_pool(self) -> Verdict:
+        """No batch-norm follows it, so only the labels can raise a doubt."""
+        other = next(rivals(self.probe.guess.description, "head.pool"))
+        errors, loss = self.probe.answers(self._guess(other.settings))
+        is_better = not errors.at_least(NOTABLE) and -loss.z >= 3 and loss.ratio < 1 / STRONG
+        return Verdict(False, [other.value] if is_better else [])
 
     def _lead(self, rival: Guess) -> Lead:
         if rival not in self._leads:
@@ -109,7 +127,10 @@ class Search:
         self._leads.clear()
 
     def _guess(self, settings: dict[str, str]) -> Guess:
-        return replace(self.probe.guess, description=apply(self.probe.guess.description, settings))
+        return self.probe.guess.changed(settings)
+
+    def _fed(self) -> list[Guess]:
+        return [Guess(self.probe.guess.description, *feed) for feed in self.feeds]
 
     def _has_moved(self, key: str) -> bool:
         return value_of(self.probe.guess.description, key) != value_of(self.start, key)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lcabench.benchmark.checkpoints.evidence.fingerprint import Statistics
 from lcabench.benchmark.checkpoints.networks import Weights
 from lcabench.benchmark.models.description import Description
-from lcabench.benchmark.models.network import assemble
+from lcabench.benchmark.models.network import skeleton
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,9 @@ class Candidate:
     fades, and stale statistics do not add up with depth.
     """
 
-    def __init__(
-        self, description: Description, weights: Weights, recorded: dict[str, Statistics], device: torch.device
-    ) -> None:
-        self.recorded = recorded
-        network = assemble(description, weights).to(device).train()
+    def __init__(self, description: Description, weights: Weights, recorded: dict[str, Statistics]) -> None:
+        self.weights, self.recorded = weights, recorded
+        network = skeleton(description)  # most candidates lose in their first units, and the rest need no weights
         self.paths = {module: path for path, module in network.named_modules()}
         self.units: list[nn.Module] = []
         for name, part in network.backbone.named_children():
@@ -45,13 +43,13 @@ class Candidate:
         measured = [(x.new_zeros(norm.num_features), x.new_zeros(norm.num_features)) for norm in norms]
         for norm, (mean, variance) in zip(norms, measured, strict=True):
             norm.running_mean, norm.running_var, norm.num_batches_tracked, norm.momentum = mean, variance, None, 1.0
-        output = unit(x)
+        weights = {name: self.weights[f"{self.paths[unit]}.{name}"].to(x.device) for name, _ in unit.named_parameters()}
+        output = torch.func.functional_call(unit, weights, x, tie_weights=False)
         residuals = [
             self.recorded[self.paths[norm]].residuals(mean.cpu(), variance.cpu())
             for norm, (mean, variance) in zip(norms, measured, strict=True)
         ]
-        positions = output[:, 0].numel()
-        return Step(output, residuals, positions * sum(weight.numel() for weight in unit.parameters()))
+        return Step(output, residuals, output[:, 0].numel() * sum(map(Tensor.numel, weights.values())))
 
 
 class Trace:
