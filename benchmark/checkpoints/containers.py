@@ -76,7 +76,8 @@ def _reason(error: Exception) -> str:
 
 def _read_safetensors(path: Path) -> Contents:
     with safe_open(path, "pt") as file:
-        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+        # Its tensors map the file, so they would change when a training run saves over it.
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 (not a dict)
         return Contents(tensors, path.stat().st_size, file.metadata() or {})
 
 

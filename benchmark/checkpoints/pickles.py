@@ -79,7 +79,8 @@ def load(path: Path, names: set[tuple[str, str]]) -> object:
         stand_ins.append((_stand_in(module, name), spelled))  # torch's own allow-list comes first
     stand_ins.append(Opaque)
     with path.open("rb") as file, torch.serialization.safe_globals(stand_ins):
-        return torch.load(file, map_location="cpu", weights_only=True)
+        # Python 2 wrote NumPy's bytes as strings, which torch's default of UTF-8 cannot decode.
+        return torch.load(file, map_location="cpu", weights_only=True, encoding="latin1")
 
 
 def _stand_in(module: str, name: str) -> object:

@@ -7,6 +7,7 @@ import torch
 from lcabench.benchmark.checkpoints.classes import ASCII, TRACK
 from lcabench.benchmark.checkpoints.evidence.accuracy import check_claim
 from lcabench.benchmark.checkpoints.evidence.class_order import ask_for_order, likelier_order
+from lcabench.benchmark.checkpoints.evidence.constants import Constants
 from lcabench.benchmark.checkpoints.evidence.inference import Findings, Inference
 from lcabench.benchmark.checkpoints.evidence.normalisation import ask_for_constants
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
@@ -57,10 +58,10 @@ def _examine(
 
     _check_runs(apply(model.description, settings), model)
     findings = Findings()
-    if model.undecided and isinstance(model.description.backbone, ConvNet):
+    if not isinstance(model.description.backbone, ConvNet):
+        findings = _constants_of_graph(model, settings)
+    elif model.undecided:
         findings = Inference(model, dataset(), settings, device).run()
-    elif set(model.undecided) & set(CONSTANTS) - settings.keys():
-        raise ask_for_constants("the graph does not show it")
     if "classes" in model.undecided and (declared := settings.get("classes")) in (None, TRACK, ASCII):
         order, is_clear = likelier_order(network(classes=TRACK), dataset(), device)
         if order and not declared:
@@ -72,6 +73,18 @@ def _examine(
     if "claimed_accuracy" in settings:
         check_claim(network(), dataset(), device, float(settings["claimed_accuracy"]))
     return findings
+
+
+def _constants_of_graph(model: Stored, settings: Mapping[str, str]) -> Findings:
+    """Declared constants come before any that the graph applies itself."""
+    if set(model.undecided) & set(CONSTANTS) - settings.keys():
+        raise ask_for_constants("the graph does not show it")
+    own, declared = (Constants(x.mean, x.std) for x in (model.description, apply(model.description, settings)))
+    if "mean" in model.undecided or own.resembles(declared):
+        return Findings()
+    return Findings(
+        warnings=[f"The graph suggests {own}, not {declared} as declared: the images may be normalised twice."]
+    )
 
 
 @torch.no_grad()

@@ -66,6 +66,7 @@ def _parts(group: Group) -> Parts:
     if not shortcut and sorted(conv.kernel > 1 for conv in group.convs) == [False, True, True]:
         shortcut = [min(group.convs, key=lambda conv: conv.kernel), *group.norms[2:]]
     convs, norms = ([layer for layer in layers if layer not in shortcut] for layers in (group.convs, group.norms))
+    norms.sort(key=lambda norm: group.name_of(norm) != "entry.norm")  # our own name for a pre-activation block's first
     return Parts(group, convs, norms, Group(group.path, shortcut))
 
 

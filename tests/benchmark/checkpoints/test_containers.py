@@ -95,6 +95,23 @@ def test_safetensors_give_the_same_card(digits_net, opened, tmp_path):
     assert opened(path).card == opened(digits_net.state_dict()).card
 
 
+def test_a_loaded_model_outlives_its_file(digits_net, digits, opened, tmp_path):
+    save_file(digits_net.state_dict(), path := tmp_path / "model.safetensors")
+    network = opened(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    authors.assert_same_function(network, digits_net, PIXELS, digits)
+
+
+def test_bytes_that_python_2_wrote_as_a_string(digits_net, digits, opened, tmp_path):
+    content, path = {"net": digits_net.state_dict(), "best": "12345678"}, tmp_path / "old.t7"
+    torch.save(content, path, _use_new_zipfile_serialization=False)
+    text, scalar = b"X\x08\0\0\x0012345678", b"U\x08" + np.float64(0.9).tobytes()
+    assert text in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(text, scalar))
+    authors.assert_same_function(opened(path), digits_net, PIXELS, digits)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_widened_exactly(dtype, digits_net, opened):
     halved = {key: x.to(dtype) if x.is_floating_point() else x for key, x in digits_net.state_dict().items()}
@@ -170,3 +187,6 @@ def test_any_other_module_is_exported_as_onnx(digits, opened, tmp_path):
     network = opened(export_model(source, tmp_path / "model.onnx", track=DIGITS.name))
     assert set(authors.sources(network).values()) == {"declared"}
     authors.assert_same_function(network, source, PIXELS, digits)
+    twice = opened(tmp_path / "model.onnx", "mean=0.5", "std=0.5")
+    assert "normalised twice" in twice.card.warnings[0]
+    assert opened(tmp_path / "model.onnx", "mean=0", "std=1").card.warnings == []

@@ -109,3 +109,9 @@ def test_an_lca_layer_is_found_under_any_name(place, lcapt_keys, digits, opened)
     network = opened(weights, "lca.lambda=0.25", "lca.tau=20", "lca.iterations=40")
     assert authors.sources(network)["lca.stride"] == "inferred"
     authors.assert_same_function(network, source, constants, digits)
+
+
+def test_the_state_dict_of_a_loaded_pre_activation_network_loads_again(cifar10, opened):
+    source = authors.calibrated(authors.TradesWRN(), cifar10, RAW)
+    again = opened(opened(source.state_dict(), dataset=cifar10).state_dict(), dataset=cifar10)
+    authors.assert_same_function(again, source, RAW, cifar10)
