@@ -20,7 +20,7 @@ OLDEST_OPSET = 7  # onnxruntime's oldest
 STANDARD_DOMAINS = ("", "ai.onnx")
 # These are replaced with constants or with other operators on the way.
 RESOLVED = {
-    *("Constant", "ConstantOfShape", "Dropout", "If", "Range", "Shape", "Size"),
+    *("Constant", "ConstantOfShape", "Dropout", "Identity", "If", "Range", "Shape", "Size"),
     *("Bernoulli", "RandomNormalLike", "RandomUniformLike", "Upsample"),
 }
 OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)

@@ -32,7 +32,6 @@ _ONE_LINERS: dict[str, Function] = {
     "Min": lambda *xs: reduce(torch.minimum, xs),
     "Sum": lambda *xs: reduce(torch.add, xs),
     "Mean": lambda *xs: reduce(torch.add, xs) / len(xs),
-    "Cast": lambda x, *, to, saturate=1, round_mode="up": x.to(DTYPES[to]),  # the others concern 8-bit floats
     "CastLike": lambda x, like, *, saturate=1, round_mode="up": x.to(like.dtype),
     "Celu": lambda x, *, alpha=1.0: F.celu(x, alpha),
     "Elu": lambda x, *, alpha=1.0: F.elu(x, alpha),
@@ -50,6 +49,13 @@ _ONE_LINERS: dict[str, Function] = {
 }
 for _name, _function in _ONE_LINERS.items():
     operator(_name)(_function)
+
+
+@operator("Cast")
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """The other attributes concern 8-bit floats."""
+    require(to in DTYPES, f"the type number {to}")
+    return x.to(DTYPES[to])
 
 
 @operator("Clip")

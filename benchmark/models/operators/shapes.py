@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lcabench.benchmark.models.operators.table import Ints, operator, require
 
-operator("Identity")(lambda x: x)
 operator("Concat")(lambda *xs, axis: torch.cat(xs, axis))
 operator("Transpose")(lambda x, *, perm=(): x.permute(list(perm or range(x.ndim)[::-1])))
 operator("Flatten")(lambda x, *, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
