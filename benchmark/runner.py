@@ -23,6 +23,7 @@ from lcabench.benchmark.draws import draw_key
 from lcabench.benchmark.errors import MissingDataError
 from lcabench.benchmark.exhibits import PER_ATTACK_CELL, Exhibit, pack_pixels
 from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.precision import full_precision
 from lcabench.benchmark.protocol import BANDITS_SETTINGS, CLEAN, VIDEO, Cell
 from lcabench.benchmark.shards import STANDING, Measured, Shard
 from lcabench.benchmark.subject import Batch, Subject, is_correct
@@ -43,8 +44,7 @@ def run_shard(
     """An audit shard attacks only what `still_open` marks, by (seed, position, cell); without it, everything."""
     if plan.dataset and plan.dataset.digest != datasets.digest(dataset.track):
         raise MissingDataError(f"The data of the {plan.track} track was replaced while the model was being evaluated.")
-    # By default, GPUs round convolutions to TF32, and verdicts must be float32.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with full_precision(subject.device):
         run = _ShardRun(subject, dataset, plan, shard)
         measure: dict[str, Callable[[], list[Tensor]]] = {
             "clean": run.clean,

@@ -14,6 +14,7 @@ from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.optimise import optimised, runs_in_flat_memory
 from lcabench.benchmark.models.passes import repeated
+from lcabench.benchmark.precision import full_precision
 from lcabench.benchmark.protocol import PGD_SETTINGS
 from lcabench.benchmark.seeding import seeded
 
@@ -86,10 +87,9 @@ class Subject:
             self.batch_size = batch_size or max(GPU_LEAST_BATCH, GPU_BATCH_VALUES // values)
         else:
             self.batch_size = batch_size or max(1, CPU_BATCH_VALUES * torch.get_num_threads() // values)
-        self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
-        if frozen:
-            with self.seeded(0):  # so that the caller's own generator is left as it was
-                self.model = optimised(model, probe)
+        with full_precision(device), self.seeded(0):  # seeded, so that the caller's own generator is left as it was
+            self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
+            self.model = optimised(model, probe) if frozen else model
         if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
             self.batch_size *= FLAT_MEMORY_FACTOR
         self.seconds_per_pass = self._time(probe)

@@ -66,11 +66,10 @@ class ModelProcess:
                 raise InputError("The weights do not have the digest that the entry's model card states.")
             self.subject = Subject(model.to(device), self.dataset, device)
             return Reply()
-        card = loading.inspect(request.converted, self.dataset, request.settings, device)
-        model = loading.build(request.converted, card).to(device)
+        model = loading.open_converted(request.converted, self.dataset, request.settings, device).to(device)
         self.subject = Subject(model, self.dataset, device)
         inspection = Inspection(
-            card=card,
+            card=model.card,
             randomised=self.subject.randomised,
             seconds_per_pass=self.subject.seconds_per_pass,
             software=software(),

@@ -1,4 +1,4 @@
-"""From a file to a network, in three steps that a service runs in separate processes."""
+"""From a file to a network, in two steps that a service runs in separate processes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,7 +20,7 @@ from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10, Track, get_track
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import Description, ModelCard
+from lcabench.benchmark.models.description import Description
 from lcabench.benchmark.models.network import Network, assemble
 
 Settings = Mapping[str, str]  # as `parse_settings` returns them
@@ -31,23 +31,18 @@ def convert(source: Path, target: Path, dataset: Dataset, settings: Settings, co
     _read(source, companion, dataset.track, lambda: dataset, settings).write(target)
 
 
-def inspect(converted: Path, dataset: Dataset, settings: Settings, device: torch.device) -> ModelCard:
-    """Settle every setting of a converted file, or raise an `InputError` that names the one to supply."""
-    return resolve(stored.parse(containers.read(converted)), lambda: dataset, settings, device)
+def open_converted(converted: Path, dataset: Dataset, settings: Settings, device: torch.device) -> Network:
+    """Settle every setting on `device`, or raise an `InputError` that names the one to supply.
+
+    The network is on the CPU, frozen and in evaluation mode, and has its card.
+    """
+    return _settle(stored.parse(containers.read(converted)), lambda: dataset, settings, device)
 
 
-def build(converted: Path, card: ModelCard) -> Network:
-    """The network that the card describes: on the CPU, frozen, in evaluation mode."""
-    return _build(stored.parse(containers.read(converted)), card)
-
-
-def open_checkpoint(
-    path: Path, dataset: Dataset, settings: Settings, device: torch.device
-) -> tuple[Network, ModelCard]:
-    """`convert`, `inspect` and `build` in one process. `device` runs the inspection; the network is on the CPU."""
+def open_checkpoint(path: Path, dataset: Dataset, settings: Settings, device: torch.device) -> Network:
+    """`convert` and `open_converted` in one process, with no file between them."""
     model = _read(path, find_companion(path), dataset.track, lambda: dataset, settings)
-    card = resolve(model, lambda: dataset, settings, device)
-    return _build(model, card), card
+    return _settle(model, lambda: dataset, settings, device)
 
 
 def load_model(
@@ -64,7 +59,7 @@ def load_model(
     ensure = cache(datasets.ensure)
     model = _read(path, find_companion(path), chosen, lambda: ensure(chosen or CIFAR10), declared)
     own_track = get_track(model.description.track)
-    return _build(model, resolve(model, lambda: ensure(own_track), declared, torch.device("cpu")))
+    return _settle(model, lambda: ensure(own_track), declared, torch.device("cpu"))
 
 
 def _read(
@@ -106,7 +101,8 @@ def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> Stored:
     )
 
 
-def _build(model: Stored, card: ModelCard) -> Network:
+def _settle(model: Stored, dataset: Callable[[], Dataset], settings: Settings, device: torch.device) -> Network:
+    card = resolve(model, dataset, settings, device)
     network = assemble(card.description, model.weights)
     network.card = card
     return network

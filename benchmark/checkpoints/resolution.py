@@ -17,16 +17,15 @@ from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet, Description, ModelCard, Setting, Source
 from lcabench.benchmark.models.network import Network, assemble
+from lcabench.benchmark.precision import full_precision
+from lcabench.benchmark.seeding import seeded
 
 
 def resolve(
     model: Stored, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
 ) -> ModelCard:
     """Calls `dataset` only if images are needed."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        gpus = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-        for generator in (torch.default_generator, *gpus):
-            generator.manual_seed(0)  # so that a noisy model gets the same card each time
+    with full_precision(device), seeded(0, device):  # so that a noisy model gets the same card each time
         findings = _examine(model, dataset, settings, device)
     description = apply(model.description, {**findings.inferred, **settings})
 

@@ -1,7 +1,6 @@
 """The recurrence as plain convolutions: any device, any precision, every option."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,18 +11,7 @@ from torch.nn.grad import conv2d_weight, conv3d_weight
 
 from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.graphs import Replayed
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off autocast and TF32, whose rounding would pile up over hundreds of steps."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        convolutions.fp32_precision = before
+from lcabench.benchmark.precision import full_precision
 
 
 def analyse(canvas: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:

@@ -115,9 +115,9 @@ def _open(
 
     place = best_device(device)
     if converted is None:
-        return loading.open_checkpoint(file, dataset, declared, place)[0]
+        return loading.open_checkpoint(file, dataset, declared, place)
     loading.convert(file, converted, dataset, declared, find_companion(file))
-    return loading.build(converted, loading.inspect(converted, dataset, declared, place))
+    return loading.open_converted(converted, dataset, declared, place)
 
 
 def _export(result: "Result", converted: Path, target: Path, weights: Path | None) -> None:

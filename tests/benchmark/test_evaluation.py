@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,6 +34,22 @@ def test_a_result_holds_every_cell_and_the_scores_follow_from_them(digits):
     assert {family: result.scores.families[family].accuracy for family in means} == pytest.approx(means)
     assert result.scores.overall.accuracy == pytest.approx(np.mean(list(means.values())))
     assert Measurements.unpack(Result.model_validate_json(result.model_dump_json())).rows() == result.results
+
+
+def test_the_callers_choice_of_precision_changes_no_outcome_and_is_left_as_it_was(request):
+    model = linear_model()
+
+    def outcomes():
+        return evaluate(model, "digits", "smoke", only="pgd,bandits", progress=False).outcomes
+
+    expected, backends = outcomes(), torch.backends
+    choices = {backends.cudnn.conv: "ieee", backends.mkldnn.conv: "bf16", backends.mkldnn.matmul: "bf16"}
+    for operation, precision in choices.items():
+        request.addfinalizer(partial(setattr, operation, "fp32_precision", operation.fp32_precision))
+        operation.fp32_precision = precision
+    with torch.autocast("cpu"):
+        assert outcomes() == expected
+    assert {operation: operation.fp32_precision for operation in choices} == choices
 
 
 def test_the_callers_module_is_left_as_it_was(digits_resnet):

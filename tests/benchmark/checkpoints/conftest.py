@@ -34,6 +34,6 @@ def opened(tmp_path, digits):
         path = content
         if not hasattr(content, "is_file"):
             torch.save(content, path := tmp_path / "checkpoint")
-        return open_checkpoint(path, dataset, parse_settings(settings), torch.device("cpu"))[0]
+        return open_checkpoint(path, dataset, parse_settings(settings), torch.device("cpu"))
 
     return open_

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from lcabench.benchmark.checkpoints.loading import build, convert, inspect
+from lcabench.benchmark.checkpoints.loading import convert, open_converted
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.subject import Subject
 from tests.benchmark.checkpoints.authors import sources, values
@@ -40,7 +40,7 @@ def count(network, dataset):
 def test_a_state_dict_gets_its_count_with_no_settings(shared, manifest, cifar10, tmp_path, name, architecture):
     entry, converted = manifest[name], tmp_path / "converted"
     convert(shared / "checkpoints" / name, converted, cifar10, {})
-    network = build(converted, inspect(converted, cifar10, {}, CPU))
+    network = open_converted(converted, cifar10, {}, CPU)
     assert network.card.architecture == architecture
     assert network.card.mean == pytest.approx(entry["mean"], abs=1e-4)
     assert network.card.std == pytest.approx(entry["std"], abs=1e-4)

@@ -53,8 +53,8 @@ def test_a_recipe_trains_and_a_worker_reads_its_file_with_no_settings(name, scal
     recipe = brief(get_recipe(name, scale))
     trained, converted = train(recipe, 0, CPU), tmp_path / "converted"
     loading.convert(trained, converted, blobs, {})
-    card = loading.inspect(converted, blobs, {}, CPU)
-    model = loading.build(converted, card)
+    model = loading.open_converted(converted, blobs, {}, CPU)
+    card = model.card
     assert card.description == recipe.model
     assert {setting.source for setting in card.settings} == {"declared"}
     assert model.backbone.stage3[1].branch.norm1.num_batches_tracked == (4 if recipe.start else 2)
