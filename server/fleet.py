@@ -7,13 +7,17 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import FIXED, Track
-from lcabench.benchmark.plan import current_hashes
+from lcabench.benchmark.plan import current_hashes, family_hash
+from lcabench.benchmark.protocol import AUDIT
 from lcabench.server.database import Clock
 from lcabench.server.service import Service
 from lcabench.server.tables import Job, JobState, Worker
 
 ALIVE = Worker.alive_until > Clock()
-OBTAINABLE = Job.family_hash.in_([datasets.digest(track) for track in FIXED.values()])  # only inspections have these
+# The jobs that may be the first to need a dataset which downloads itself: an inspection, and an import's audit.
+OBTAINABLE = Job.family_hash.in_(
+    [digest for track in FIXED.values() for digest in (datasets.digest(track), family_hash(AUDIT, track))]
+)
 
 
 def hashes_of(tracks: Collection[Track]) -> list[str]:

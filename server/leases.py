@@ -43,7 +43,7 @@ def turn_order(prefer: str | None = None) -> list[SQLColumnExpression[Any]]:
 
 
 def claim(service: Service, hashes: Collection[str], prefer: str | None = None) -> Lease | None:
-    """Lease the next job whose hash is among `hashes`, or an inspection whose dataset no worker has downloaded yet."""
+    """Lease the next job whose hash is among `hashes`, or one whose dataset no worker has downloaded yet."""
     with service.sessions() as session:
         to_download = and_(fleet.OBTAINABLE, Job.family_hash.not_in(fleet.held_hashes(session)))
         claimable = and_(Job.state == JobState.WAITING, or_(Job.family_hash.in_(hashes), to_download))

@@ -47,6 +47,7 @@ class Jobs:
 
     def do(self, lease: Lease, watch: Watch) -> None:
         try:
+            self._ensure_data(lease, get_track(lease.evaluation.track), watch)
             (self._inspect if lease.job.family == INSPECTION else self._run)(lease, watch)
         except BaseException:
             self.unload()
@@ -59,7 +60,6 @@ class Jobs:
 
     def _inspect(self, lease: Lease, watch: Watch) -> None:
         evaluation, storage = lease.evaluation, self._service.storage
-        self._ensure_data(lease, get_track(evaluation.track), watch)
         self._say(lease, "Reading the file")
         with scratch.folder() as folder:
             conversion = self._fetch_upload(evaluation, folder, watch)
@@ -140,7 +140,8 @@ class Jobs:
 
         if not datasets.installed(track):
             datasets.download(track, report)
+            self._say(lease, None)
 
-    def _say(self, lease: Lease, activity: str) -> None:
+    def _say(self, lease: Lease, activity: str | None) -> None:
         with leases.holding(self._service, lease) as (_, evaluation, _):
             evaluation.activity = activity

@@ -14,6 +14,8 @@ from alembic import command
 from sqlalchemy import func, select, text
 
 from lcabench.benchmark import protocol, records, references
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.errors import MissingDataError
 from lcabench.migrations.upgrade import alembic_config, upgrade
 from lcabench.server import sweeper
 from lcabench.server.service import Service
@@ -227,3 +229,21 @@ def test_the_shipped_references_are_ranked_with_no_data_and_no_work(empty_home, 
     for reference in references.shipped().values():
         portrait = records.read(reference.result).record.portrait
         assert not (portrait and (portrait.inputs or portrait.reconstructions))
+
+
+@on_sqlite
+def test_auditing_an_import_is_enough_to_fetch_its_dataset(empty_home, service, admin, work, monkeypatch):
+    def download(track, _):
+        fetched.append(track.name)
+        raise MissingDataError("The release could not be downloaded.")
+
+    fetched = []
+    monkeypatch.setattr(datasets, "download", download)
+    resnet = references.shipped()["resnet18"]
+    send(admin, json.loads(resnet.result.read_text()), resnet.weights.read_bytes()).raise_for_status()
+    best = admin.get(BOARD).json()["entries"][0]
+    admin.post(f"{API}/{best['id']}/audit").raise_for_status()
+    work()
+    assert set(fetched) == {"cifar10"}
+    assert not pending(service)
+    assert admin.get(BOARD).json()["entries"][0]["overall"] == best["overall"]
