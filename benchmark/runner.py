@@ -136,7 +136,9 @@ class _ShardRun:
     def audit(self, still_open: NDArray[np.bool_] | None) -> list[Tensor]:
         from lcabench.benchmark.audit.attacks import audit  # most evaluations never need its library
 
-        return self._at_each_radius(partial(audit, self.subject), not self.subject.randomised, still_open)
+        # Having to survive the earlier verdicts as well as this one would break a randomised model by luck.
+        ladder = not self.subject.randomised
+        return self._at_each_radius(partial(audit, self.subject), ladder, still_open if ladder else None)
 
     @cached_property
     def _video_starts(self) -> NDArray[np.int64]:

@@ -10,6 +10,7 @@ from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 from torch import Tensor
 
+from lcabench.benchmark.attacks.bandits import bandits
 from lcabench.benchmark.attacks.losses import log_odds_of_error, logit_ratio, rescaled_log_odds
 from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
@@ -22,7 +23,8 @@ from lcabench.benchmark.subject import Batch, Loss, Subject, is_correct
 Attack = Callable[[Subject, Batch, Cell], Tensor]
 
 LIBRARY_NORMS = {"linf": "Linf", "l2": "L2"}
-EFFORT_OF_PGD, EFFORT_OF_APGD, EFFORT_OF_TARGETED_APGD, EFFORT_OF_SQUARE = 1, 2, 3, 4
+EFFORT_OF_PGD, EFFORT_OF_APGD, EFFORT_OF_TARGETED_APGD, EFFORT_OF_QUERIES = 1, 2, 3, 4
+TRIAL_DRAWS = range(1000, 1010)  # of noise that neither an attack nor the verdict meets
 
 
 def audit(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
@@ -41,7 +43,7 @@ def _first_to_win(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
             (partial(_apgd, loss=logit_ratio, run=run), targeted, EFFORT_OF_TARGETED_APGD)
             for run, targeted in enumerate(aimed[: AUDIT_SETTINGS.targets], start=1)
         ),
-        (_square, batch, EFFORT_OF_SQUARE),
+        (_square, batch, EFFORT_OF_QUERIES),
     ]
     proposal = Proposal(batch.pixels.clone(), torch.zeros_like(batch.labels))
     rows = torch.arange(len(batch), device=batch.labels.device)
@@ -53,12 +55,34 @@ def _first_to_win(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
 
 
 def _strongest(subject: Subject, batch: Batch, cell: Cell) -> Proposal:
-    """A randomised model gets one verdict, so the attacks compete on their mean loss and not on lucky passes."""
-    apgd = partial(_apgd, subject, batch, cell)
-    images = torch.stack([_pgd(subject, batch, cell), apgd(loss=log_odds_of_error), apgd(loss=logit_ratio, run=1)])
-    mean_logits = (subject.gradient(batch.at(each, draw=1), log_odds_of_error)[0] for each in images)
-    best = torch.stack([log_odds_of_error(logits, batch.labels) for logits in mean_logits]).argmax(dim=0)
-    return Proposal(images[best, torch.arange(len(batch))], (EFFORT_OF_PGD + best).clamp_max(EFFORT_OF_APGD))
+    """A randomised model gets one verdict, so the attacks compete on trials of their own, and not on lucky passes."""
+    attacks: list[tuple[Attack, int]] = [
+        (_pgd, EFFORT_OF_PGD),
+        (partial(_apgd, loss=log_odds_of_error), EFFORT_OF_APGD),
+        (partial(_apgd, loss=logit_ratio, run=1), EFFORT_OF_APGD),
+        *([(_bandits, EFFORT_OF_QUERIES)] if cell.condition == "linf" else []),
+    ]
+    proposal = Proposal(batch.pixels.clone(), torch.full_like(batch.labels, EFFORT_OF_PGD))
+    rows, highest = (
+        torch.arange(len(batch), device=batch.labels.device),
+        batch.pixels.new_full([len(batch)], -torch.inf),
+    )
+    for attack, effort in attacks:
+        if left := batch[rows]:
+            images = attack(subject, left, cell)
+            trials = torch.stack([subject.logits(left.at(images, draw)) for draw in TRIAL_DRAWS])
+            loss = log_odds_of_error(trials.mean(dim=0), left.labels)
+            beaten = ~torch.stack([is_correct(logits, left.labels) for logits in trials]).any(dim=0)
+            better = beaten | (loss > highest[rows])
+            changed = rows[better]
+            proposal.pixels[changed], proposal.effort[changed], highest[changed] = images[better], effort, loss[better]
+            rows = rows[~beaten]
+    return proposal
+
+
+def _bandits(subject: Subject, batch: Batch, cell: Cell) -> Tensor:
+    epsilon = batch.pixels.new_full([len(batch)], cell.value)
+    return bandits(subject, batch, epsilon, log_odds_of_error, stop_early=False).pixels
 
 
 def _pgd(subject: Subject, batch: Batch, cell: Cell) -> Tensor:

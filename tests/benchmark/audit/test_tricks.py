@@ -16,7 +16,10 @@ from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.measurements import Measurements
 from lcabench.benchmark.plan import Plan
 from lcabench.benchmark.protocol import AUDIT
-from tests.benchmark.helpers import Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
+from lcabench.benchmark.runner import run_shard
+from lcabench.benchmark.shards import STANDING, Shard
+from lcabench.benchmark.subject import Subject
+from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 
 
 @pytest.fixture(autouse=True)
@@ -117,6 +120,26 @@ def test_a_randomised_model_that_masks_is_audited_too(digits):
     best = [int(linear_optimum_stands(model.model, batch, *cell[1::2]).sum()) for cell in AUDIT.cells]
     assert counts(measured, "audit").tolist() == best
     assert best[1] < best[0]
+
+
+def test_an_audit_gives_a_randomised_model_no_second_chance_to_fall_by_luck(digits, shorten):
+    """Its answer is a fair coin between two classes, which no attack can move."""
+    shorten(apgd_steps=1)
+    shut = torch.tensor([0.0, 0.0, *[-100] * 8])
+    coin = Wrapped(linear_model(), after=lambda logits: 0 * logits + shut + torch.randn_like(logits))
+    dataset, plan = replace(digits, labels=digits.labels % 2), Plan.of(DIGITS, "smoke", only=["audit"])
+    subject, fell_before = Subject(coin, dataset, CPU), np.zeros((3, 4, 2), bool)
+    outcomes = run_shard(subject, dataset, plan, Shard("audit", 0, 4), still_open=fell_before).measured.outcomes
+    assert 4 <= (outcomes == STANDING).sum() <= 20  # of 24 tosses
+
+
+def test_queries_break_a_randomised_model_that_has_no_gradient(digits, shorten):
+    shorten(apgd_steps=1)
+    model = Wrapped(linear_model(), torch.Tensor.detach, lambda logits: logits + 1e-5 * torch.randn_like(logits))
+    subject, batch = Subject(model, digits, CPU), batch_of(digits, [0, 1, 3])
+    found = attacks.audit(subject, batch, AUDIT.cells[0]._replace(value=0.25))
+    assert subject.correct(batch).all()
+    assert not subject.correct(batch.at(found.pixels)).any()
 
 
 STEPS = {
