@@ -74,11 +74,11 @@ class Code:
         return self.builder.extract_element(vector, INT32(0))
 
     def two_totals(self, first: ir.Value, second: ir.Value) -> ir.Value:
-        """The sums of two `WHOLES`, side by side."""
+        """The sums of two vectors, side by side."""
         lanes = [start + j + LANES * which for start in range(0, LANES, 4) for j in (0, 1) for which in (0, 1)]
-        vector = self.builder.add(*(self.shuffle(first, [lane + on for lane in lanes], second) for on in (0, 2)))
+        vector = self.builder.fadd(*(self.shuffle(first, [lane + on for lane in lanes], second) for on in (0, 2)))
         while (half := vector.type.count // 2) > 1:
-            vector = self.builder.add(*self._halves(vector, half))
+            vector = self.builder.fadd(*self._halves(vector, half))
         return vector
 
     def larger(self, left: ir.Value, right: ir.Value) -> ir.Value:

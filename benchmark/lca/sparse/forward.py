@@ -97,7 +97,7 @@ def _attempt(
     inside, outside, steps = memory.insiders, memory.outsiders, last - first
     for band in share(grid, seat):
         outsiders.give_up_claimed(grid, dictionary, outside, inside.listing, band)
-        insiders.begin(grid, dictionary.tiles, schedule, inside, band, outside.potential[band], memory.residual[band])
+        insiders.begin(grid, dictionary, schedule, inside, band, outside.potential[band], memory.residual[band])
         insiders.step(schedule, inside, band)
     for done in range(1, steps):
         insiders.paint_change(grid, dictionary, inside, seat)

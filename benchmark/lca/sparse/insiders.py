@@ -48,7 +48,13 @@ class Insiders(NamedTuple):
 
 @kernel
 def begin(
-    grid: Grid, tiles: Floats, schedule: Schedule, insiders: Insiders, band: int, potential: Floats, residual: Floats
+    grid: Grid,
+    dictionary: Dictionary,
+    schedule: Schedule,
+    insiders: Insiders,
+    band: int,
+    potential: Floats,
+    residual: Floats,
 ) -> None:
     """Start a block with the units just listed, from every unit's `potential`."""
     listing, count = insiders.listing, listed(insiders.listing, band)
@@ -59,9 +65,9 @@ def begin(
     fill(listing.history[band, :count], 0)
     fill(insiders.pictures[band], ZERO)
     fill(drive, ZERO)
-    analyse(grid, tiles, listing.starts[band], listing.features[band], residual, drive)
+    analyse(grid, dictionary.tiles, listing.starts[band], listing.features[band], residual, drive)
     copy(drive, insiders.opening_drive[band, :count])
-    rounding.begin(grid, schedule, listing, insiders.rounded, band)
+    rounding.begin(dictionary, schedule, listing, insiders.rounded, band)
 
 
 @kernel

@@ -67,7 +67,8 @@ class Dictionary(NamedTuple):
     tiles: Floats  # (tile, feature, lane); one more feature at the end is all ones
     rounded: Indices  # `tiles` in multiples of `quantum`, two 16-bit integers to a lane
     quantum: np.float32
-    heaviest: int  # the largest sum of sizes in a rounded tile
+    gathered: int  # the most that the sizes of rounded weights can add up to in one lane of a gather
+    scattered: Integers  # and of a scatter, by the most units at any position
     panels: Floats  # (panel, tap, feature)
     energy: Floats  # squared norms
     norms: Floats
@@ -135,15 +136,19 @@ def pack_dictionary(weight: Floats, grid: Grid) -> Dictionary:
     )
 
 
-def _round(tiles: Floats, down: int) -> tuple[Indices, np.float32, int]:
+def _round(tiles: Floats, down: int) -> tuple[Indices, np.float32, int, Integers]:
     tiles = np.nan_to_num(tiles, posinf=0, neginf=0)  # the layer refuses such a dictionary afterwards
     quantum = max(np.abs(tiles).max() / np.float32(LARGEST_SHORT), np.finfo(np.float32).tiny)
-    shorts = np.rint(tiles / quantum).astype(np.int16)
-    shorts = np.pad(shorts, ((0, 0), (0, 0), (0, down % 2 * shorts.shape[2] // down)))
-    paired = np.stack(np.split(shorts, 2, axis=2), axis=3).reshape(-1, 2 * LANES)
-    rounded = aligned(*shorts.shape[:2], shorts.shape[2] // 2, dtype=np.uint32)
-    rounded.view(np.int16).reshape(paired.shape)[:] = paired[:, GROUPED]
-    return rounded, quantum, int(np.abs(shorts).sum(2).max())
+    lines = np.rint(tiles / quantum).astype(np.int16).reshape(*tiles.shape[:2], down, -1)
+    halves = np.split(np.pad(lines, ((0, 0), (0, 0), (0, down % 2), (0, 0))), 2, axis=2)
+    shorts = np.stack(halves, axis=4).reshape(*tiles.shape[:2], -1, 2 * LANES)[..., GROUPED]
+    rounded = aligned(*tiles.shape[:2], shorts.shape[2] * LANES, dtype=np.uint32)
+    rounded.view(np.int16).reshape(shorts.shape)[:] = shorts
+
+    by_lane = np.abs(shorts).sum(2, np.int32)
+    largest_first = np.sort(np.abs(lines), axis=1)[:, ::-1].sum(2, np.int64)
+    by_crowd = np.pad(largest_first.cumsum(1).max(axis=(0, 2)), (1, 0))
+    return rounded, quantum, int((by_lane[..., ::2] + by_lane[..., 1::2]).max()), by_crowd
 
 
 def _round_up(count: int, multiple: int) -> int:

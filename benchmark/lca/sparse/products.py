@@ -145,7 +145,7 @@ def gather_rounded(code: Code, sums: ir.Value, scale: ir.Value, *arguments: ir.V
     for tile in Tile.of_each_shape(code, SHORTS, *arguments):
         with tile.reading(units=2) as i:
             parts = (map(code.pair_products, tile.values(), weights) for weights in tile.rounded_weights_of(i))
-            dots = builder.sitofp(code.two_totals(*(reduce(builder.add, each) for each in parts)), two)
+            dots = code.two_totals(*(builder.sitofp(reduce(builder.add, each), VECTOR) for each in parts))
             code.store(code.multiply_add(dots, code.splat(scale, 2), code.load(sums, i, two)), sums, i)
 
 

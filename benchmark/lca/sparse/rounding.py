@@ -44,11 +44,11 @@ class Rounded(NamedTuple):
 
 
 @kernel
-def begin(grid: Grid, schedule: Schedule, listing: Listing, rounded: Rounded, band: int) -> None:
-    starts, crowd = listing.starts[band], 0  # the more units at a position, the more products add up in a tile
+def begin(dictionary: Dictionary, schedule: Schedule, listing: Listing, rounded: Rounded, band: int) -> None:
+    starts, crowd = listing.starts[band], 0
     for position in range(len(starts) - 1):
         crowd = max(crowd, np.int64(starts[position + 1]) - starts[position])
-    rounded.levels[band] = _levels(grid.tiling.down * crowd * LARGEST_SHORT)
+    rounded.levels[band] = _levels(dictionary.scattered[crowd])
     rounded.tolerance[band] = schedule.tolerance * largest_size(listing.state[band], listed(listing, band))
 
 
@@ -56,7 +56,7 @@ def begin(grid: Grid, schedule: Schedule, listing: Listing, rounded: Rounded, ba
 def analyse(grid: Grid, dictionary: Dictionary, listing: Listing, rounded: Rounded, band: int, change: Floats) -> bool:
     """Add `Phi^T change` to the listing's `drive`, or decline."""
     down, offsets, _ = grid.tiling
-    window, quantum = rounded.window[band], _quantum(change, _levels(dictionary.heaviest))
+    window, quantum = rounded.window[band], _quantum(change, _levels(dictionary.gathered))
     if not quantum * dictionary.largest_norm < rounded.tolerance[band]:
         return False
     below, scale = change[(down + 1) // 2 * grid.line :], ONE / quantum

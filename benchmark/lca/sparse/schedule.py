@@ -10,7 +10,7 @@ from lcabench.benchmark.lca.sparse.layout import Floats, Integers
 SHORTEST_BLOCK = 3
 GROWTH = 0.35  # a block lasts this share of the steps before it
 LONGEST_BLOCK = 64  # a unit's history over a block is one 64-bit word
-QUANTUM = 2.5e-7  # how far one rounding may move a potential in a step, as a share of the largest
+QUANTUM = 2.0**-23  # how far one rounding may move a potential in a step, as a share of the largest
 
 
 class Schedule(NamedTuple):
