@@ -15,8 +15,8 @@ def write_video(path, frames, codec="mpeg4", rotation=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25, options={"bf": "2", "qmin": "1", "qmax": "2"})
-        stream.height, stream.width = frames.shape[1:3]
-        stream.thread_count = 1
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.thread_count = 1
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

@@ -53,11 +53,11 @@ def write_samples(path: str, framing: Framing, target: Path) -> Written:
 def frames(path: Path) -> Iterator[Image.Image]:
     """Every frame, upright. The decoder gives them in presentation order; the timestamps in AVI files do not."""
     options = {"format_whitelist": CONTAINERS}
-    with av.open(str(path.absolute()), metadata_errors="ignore", container_options=options) as container:
+    with av.open(str(path.absolute()), container_options=options) as container:
         if not container.streams.video:
             raise UnusableError("undecodable: it has no video stream")
         stream = container.streams.video[0]
-        stream.thread_count = 1  # each core has a file of its own
+        stream.codec_context.thread_count = 1  # each core has a file of its own
         converter = av.video.reformatter.VideoReformatter()
         for packet in container.demux(stream):
             if packet.is_corrupt:

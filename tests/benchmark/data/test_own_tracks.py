@@ -101,6 +101,13 @@ def test_videos_keep_their_order_and_orientation(tmp_path):
     assert dataset.images[2, :, :, :6].min() > 240 > 15 > dataset.images[2, :, :, -6:].max()
 
 
+def test_a_tag_in_another_encoding_changes_nothing(tmp_path):
+    clean = write_video(tmp_path / "clean.avi", noise(12, 32, 32, 3))
+    assert b"Lavf" in clean.read_bytes()  # the encoder's name
+    (tagged := tmp_path / "tagged.avi").write_bytes(clean.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert np.array_equal(list(decoding.frames(tagged)), list(decoding.frames(clean)))
+
+
 def test_kinetics_layout_with_more_than_255_classes(tmp_path):
     classes = [f"class {number:03}" for number in range(300)]
     images(tmp_path / "set/k700/train", classes, side=8)
