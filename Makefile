@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test lint speed
+.PHONY: run test test-slow lint speed
 
 # Options go in ARGS, as in: make run ARGS="--port 8080"
 run: .venv/installed
 	@exec $(BIN)/lcabench serve $(ARGS)
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

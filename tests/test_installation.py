@@ -49,6 +49,7 @@ def is_source(path):
     return path.is_file() and path.suffix != ".pyc"
 
 
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_install_the_same_files_and_run_the_main_job(repository, tmp_path):
     from_git = install(f"git+{repository.as_uri()}", tmp_path / "from-git")
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", repository)

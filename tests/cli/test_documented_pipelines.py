@@ -70,16 +70,19 @@ def test_the_curl_script(served):
         shell(served, script.replace("0.30", "0.99"))
 
 
+@pytest.mark.slow
 def test_the_walk_from_a_dictionary_to_a_gate(served):
     script = blocks_of("models.md")[0]
     for written, run in {
         "lca-dictionary": "digits-dictionary --updates 30",
         "lcanet-0.5": "digits-lcanet --epochs 3",
-        "--name production": "--name first --track digits",
-        "--name candidate": "--name second --track digits",
+        "--name production": "--name first --track digits --profile smoke",
+        "--name candidate": "--name second --track digits --profile smoke",
         "--baseline production": "--baseline first",
-        "track=cifar10": "track=digits",
+        "--max-drop 15": "--max-drop 50",  # what so few samples can resolve
+        "track=cifar10&profile=quick": "track=digits&profile=smoke",
     }.items():
+        assert written in script
         script = script.replace(written, run)
     shell(served, f'lcabench() {{ "{sys.executable}" -P -m lcabench.cli "$@"; }}\n{script}')
     assert "first" in (served.folder / "board.tex").read_text(encoding="utf-8")

@@ -1,6 +1,7 @@
 """Times lcabench beside its peers in one run, on the same inputs and threads, and prints the ratios."""
 
 import platform
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -78,8 +79,9 @@ def report(cases: Iterable[Case]) -> int:
     """Measure the cases and print their table. Returns the exit status: 1 if any answers differ."""
     console, results = Console(), []
     for case in cases:
-        Console(stderr=True).print(f"Timing {case.title}", highlight=False)
+        print(f"Timing {case.title}", file=sys.stderr)
         results.append(measure(case))
+        print("", *filter(None, results[-1].row()[1:]), sep="  ", file=sys.stderr)  # in case the run is stopped
     title = f"Time per item on {platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
     title += f", threads: {torch.get_num_threads()}, torch {torch.__version__}"
     table = Table("Work", "lcabench", "Fastest peer", "Ratio", "Goal", "Answers", "Notes", title=title)

@@ -5,6 +5,7 @@ import time
 from contextlib import closing, suppress
 
 import psutil
+import pytest
 from sqlalchemy import select
 
 from lcabench import evaluate
@@ -98,6 +99,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @on_postgresql
 def test_no_fault_changes_a_result(tmp_path, backend, service, postgres, redis_server, work, digits_resnet):
     with closing(Served(tmp_path, backend | {"lease_seconds": LEASE_SECONDS})) as served:

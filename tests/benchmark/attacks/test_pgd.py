@@ -37,6 +37,7 @@ def test_no_more_stand_than_under_art_on_digits(digits, digits_resnet):
     assert (counts(ours, "pgd") <= theirs + 1).all()
 
 
+@pytest.mark.slow
 def test_no_more_stand_than_under_art_on_resnet20(cifar10, resnet20):
     ours = measure(resnet20, cifar10, "pgd", samples=8)
     theirs = art_counts(resnet20, batch_of(cifar10, ours.plan.indices[0]))

@@ -11,6 +11,7 @@ from tests.benchmark.checkpoints import authors
 from tests.benchmark.checkpoints.authors import DATASET, IMAGENET, KUANGLIU, RAW
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constants", [RAW, KUANGLIU])
 def test_a_network_trained_against_pgd_gets_its_constants(constants, cifar10, opened):
     source = authors.PreActResNet(widths=(12, 16))

@@ -33,8 +33,8 @@ def count(network, dataset):
         ("distiller_resnet20_optimizer.pth.tar", "ResNet-20 (16/32/64)"),
         ("wrn16_1.pth", "WideResNet-16-1"),
         ("lightning_preact_resnet20.ckpt", "PreActResNet-20 (16/32/64)"),
-        ("densenet_bc100.pth.tar", "DenseNet-BC-100 (growth 12)"),
-        ("lcanet_small.pt", "LCANet: 128 features + ResNet-18 (16/32/64/128)"),
+        pytest.param("densenet_bc100.pth.tar", "DenseNet-BC-100 (growth 12)", marks=pytest.mark.slow),
+        pytest.param("lcanet_small.pt", "LCANet: 128 features + ResNet-18 (16/32/64/128)", marks=pytest.mark.slow),
     ],
 )
 def test_a_state_dict_gets_its_count_with_no_settings(shared, manifest, cifar10, tmp_path, name, architecture):

@@ -46,12 +46,14 @@ def test_a_short_lca_run_is_asked_for(digits, opened):
     assert (network.description.frontend, network.card.warnings) == (source.description.frontend, [])
 
 
+@pytest.mark.slow
 def test_lcapts_ten_time_constants_do_not_pass_for_the_papers_six(cifar10, opened):
     weights = settled(variant(reference("lcanet-1.0"), {"lca.iterations": "500"}), cifar10)
     with pytest.raises(InputError, match=r"decide them: lca.tau and lca.iterations .* not 6"):
         opened(weights, "lca.lambda=1", dataset=cifar10)
 
 
+@pytest.mark.slow
 def test_a_lambda_near_a_usual_one_is_found(cifar10, opened):
     network = opened(settled(variant(reference("lcanet-0.5"), {"lca.lambda": "0.6"}), cifar10), dataset=cifar10)
     assert (authors.values(network)["lca.lambda"], authors.sources(network)["lca.lambda"]) == ("0.6", "inferred")

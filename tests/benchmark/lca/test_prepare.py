@@ -6,10 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import llvmlite.binding
-import pytest
-
 from lcabench.benchmark import lca
+from lcabench.benchmark.native.simd import LANES
 
 SCRIPT = """
 import sys
@@ -53,22 +51,21 @@ def outcome(folder=None, **variables):
     return verb, int(lanes)
 
 
-@pytest.mark.parametrize("without", ["avx512", "avx"])
-def test_narrower_vectors_give_the_same_answers(without):
-    """Eight lanes are AVX2's, and four NEON's."""
-    host = llvmlite.binding.get_host_cpu_features()
-    features = ",".join(f"+{name}" for name in ("avx", "avx2", "fma") if host.get(name) and without == "avx512")
-    _, lanes = outcome(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features)
-    assert lanes == (8 if features else 4)
+def test_eight_lanes_give_the_same_answers():
+    """Those of AVX2. A processor with no more runs its own kernels, which are compiled already."""
+    narrowed = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"} if LANES > 8 else {}
+    assert outcome(**narrowed)[1] == min(LANES, 8)
 
 
-def test_kernels_are_cached_in_the_home_when_nowhere_else_can_be_written(tmp_path):
+def test_four_lanes_give_the_same_answers_and_are_cached_in_the_home_as_a_last_resort(tmp_path):
+    """Those of NEON. One compilation serves both questions, since it is slow."""
     package = tmp_path / "lcabench" / "benchmark"
     shutil.copytree(Path(lca.__file__).parents[1], package, ignore=shutil.ignore_patterns("__pycache__"))
     (package.parent / "__init__.py").touch()
     blocked = package / "lca" / "sparse" / "__pycache__"
     blocked.touch()  # a file in place of a folder stops even root
     variables = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "NUMBA_CACHE_DIR": "", "LCABENCH_HOME": tmp_path / "home"}
+    variables |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 
-    assert [outcome(tmp_path, **variables)[0] for _ in range(2)] == ["compiled", "loaded"]
+    assert [outcome(tmp_path, **variables) for _ in range(2)] == [("compiled", 4), ("loaded", 4)]
     assert any((tmp_path / "home" / "cache" / "kernels").rglob("*.nbc"))
