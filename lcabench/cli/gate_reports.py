@@ -51,6 +51,8 @@ def as_junit(decision: Decision, subject: str) -> str:
 
 
 def _measured(check: Check) -> str:
+    if check.is_change:  # unsigned, a gain would read as the size of a drop
+        return f"changed by {check.value:+.1f} ({check.low:+.1f} to {check.high:+.1f})"
     return f"{check.value:.1f} ({check.low:.1f} to {check.high:.1f})"
 
 
