@@ -1,8 +1,18 @@
-"""Starting a process quickly."""
+"""What a process does around its large imports."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def spin_briefly() -> None:
+    """Call this before torch loads.
+
+    Its idle OpenMP threads would spin for milliseconds, on cores that a worker or a training run beside it needs.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 @contextmanager

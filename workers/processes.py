@@ -20,7 +20,10 @@ from lcabench.workers.messages import MAX_REPLY_BYTES, Reply, Request
 
 POLL_SECONDS = 0.05
 # Nothing else is passed on: the worker's own environment holds the database's password.
-INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONPATH", "CUDA_", "OMP_", "NUMBA_", "XDG_CACHE_")
+INHERITED = (
+    *("PATH", "HOME", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONPATH"),
+    *("CUDA_", "OMP_", "GOMP_", "NUMBA_", "XDG_CACHE_"),
+)
 
 Watch = Callable[[], None]  # called while waiting; raises to give up
 

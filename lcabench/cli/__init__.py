@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.startup import spin_briefly
 from lcabench.cli import data, gating, local, remote, serving, training, transfer, users, verifying
 from lcabench.cli.exits import Exit, ServiceError
 
@@ -37,6 +38,7 @@ def lcabench(
 
 
 def main() -> None:
+    spin_briefly()
     try:
         app()
     except (InputError, ServiceError, OSError) as error:

@@ -49,6 +49,16 @@ def test_submit_waits_through_a_restart(baseline):
 def test_the_gate_passes_a_model_against_itself(served, baseline):
     outcome = served.run("gate", baseline["id"], "--baseline", baseline["id"], "--max-drop", "0")
     assert (outcome.returncode, "Gate passed" in outcome.stdout) == (0, True)
+    assert "drops at most 0: changed by +0.0 (+0.0 to +0.0)" in outcome.stdout
+
+
+def test_idle_threads_soon_leave_the_cores_to_other_processes(served, baseline, monkeypatch):
+    nurseries = [process for process in served.family() if "lcabench.workers.nursery" in process.cmdline()]
+    assert nurseries[0].environ()["GOMP_SPINCOUNT"] == "1000"
+    monkeypatch.setitem(served.environment, "OMP_DISPLAY_ENV", "verbose")
+    assert "GOMP_SPINCOUNT = '1000'" in served.run("inspect", RESNET, *DIGITS).stderr
+    monkeypatch.setitem(served.environment, "OMP_WAIT_POLICY", "passive")
+    assert "GOMP_SPINCOUNT = '0'" in served.run("inspect", RESNET, *DIGITS).stderr
 
 
 def test_the_gate_fails_damaged_weights_and_names_the_cells(served, baseline, damaged):
@@ -61,7 +71,7 @@ def test_the_gate_fails_damaged_weights_and_names_the_cells(served, baseline, da
     assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) >= 3
     assert baseline["name"] in suite.get("name")
     markdown = (served.folder / "out" / "gate.md").read_text(encoding="utf-8")
-    assert "| pgd | drops at most 2 | -" in markdown
+    assert "| pgd | drops at most 2 | changed by -" in markdown
     assert not any(live in markdown for live in ("<b>", "|@team"))
 
 
