@@ -76,11 +76,10 @@ def test_the_walk_from_a_dictionary_to_a_gate(served):
     for written, run in {
         "lca-dictionary": "digits-dictionary --updates 30",
         "lcanet-0.5": "digits-lcanet --epochs 3",
-        "--name production": "--name first --track digits --profile smoke",
-        "--name candidate": "--name second --track digits --profile smoke",
+        "--name production": "--name first --track digits",
+        "--name candidate": "--name second --track digits",
         "--baseline production": "--baseline first",
-        "--max-drop 15": "--max-drop 50",  # what so few samples can resolve
-        "track=cifar10&profile=quick": "track=digits&profile=smoke",
+        "track=cifar10": "track=digits",
     }.items():
         assert written in script
         script = script.replace(written, run)
