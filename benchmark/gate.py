@@ -11,7 +11,6 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.measurements import OVERALL, Measurements
 from lcabench.benchmark.protocol import AUDIT, FAMILIES
 
-DROP_RULE = "drops at most"
 FALSE_PASSES = 0.05
 FALSE_ALARMS = 0.025  # over all families together; half of the 5% promised, as the intervals are approximate
 
@@ -29,13 +28,10 @@ class Check(BaseModel):
     rule: str
     verdict: Verdict
     value: float = Field(description="The score, or its change from the baseline.")
+    is_change: bool = Field(False, exclude=True)
     low: float
     high: float
     dropped_cells: dict[str, float] = Field({}, description="For a failed family, the cells that fell, worst first.")
-
-    @property
-    def is_change(self) -> bool:
-        return self.rule.startswith(DROP_RULE)
 
 
 class Decision(BaseModel):
@@ -86,7 +82,8 @@ def _drop_check(pairing: Pairing, family: str, max_drop: float, tail: float) -> 
     # Models that agree on every sample of every cell are the same model, as far as any sample size can tell.
     value, low, high = (0, 0, 0) if pairing.identical else (100 * to_pass.mean, 100 * to_pass.low, 100 * to_fail.high)
     verdict = _verdict(low, high, -max_drop)
-    check = Check(score=family, rule=f"{DROP_RULE} {max_drop:g}", verdict=verdict, value=value, low=low, high=high)
+    rule = f"drops at most {max_drop:g}"
+    check = Check(score=family, rule=rule, verdict=verdict, value=value, is_change=True, low=low, high=high)
     if verdict == Verdict.FAILED:
         changes = {
             FAMILIES[family].title_of(cell): 100 * float(np.nanmean(pairing.cell_gains[cell]))
