@@ -44,6 +44,17 @@ def through_the_service(served, path):
     print(f"An estimate for every cell after {first_estimates:.1f} s (goal 15 s)")
 
 
+def on_shared_cores(served, path):
+    def two_at_once(**variables):
+        command = [*served.command, "evaluate", path, "--profile", "smoke"]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        processes = [subprocess.Popen(command, env=served.environment | variables, **quiet) for _ in range(2)]
+        assert [process.wait() for process in processes] == [0, 0]
+
+    ours, default = seconds_of(two_at_once), seconds_of(lambda: two_at_once(GOMP_SPINCOUNT="300000"))
+    print(f"Two evaluations at once: {ours:.1f} s, or {default:.1f} s with torch's spin count, {default / ours:.1f}x")
+
+
 def with_more_samples(served, path):
     costs = []
     for samples in (128, 1280):
@@ -90,6 +101,7 @@ def main():
         with_more_models(served.folder)
         if path := checkpoint("akamaster_resnet20.th"):
             through_the_service(served.share_datasets().start().cancel_examples(), path)
+            on_shared_cores(served, path)
             with_more_samples(served, path)
 
 
