@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lcabench.benchmark.checkpoints.export import export_model
     from lcabench.benchmark.checkpoints.loading import load_model
-    from lcabench.benchmark.evaluation import evaluate
+    from lcabench.benchmark.evaluation.local import evaluate
     from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
 
 __all__ = ["LCAConv2d", "LCAConv3d", "evaluate", "export_model", "load_model"]
@@ -14,7 +14,7 @@ __all__ = ["LCAConv2d", "LCAConv3d", "evaluate", "export_model", "load_model"]
 _MODULES = {
     "LCAConv2d": "lca.layers",
     "LCAConv3d": "lca.layers",
-    "evaluate": "evaluation",
+    "evaluate": "evaluation.local",
     "export_model": "checkpoints.export",
     "load_model": "checkpoints.loading",
 }

@@ -14,8 +14,8 @@ from lcabench.server.api import accounts, boards, downloads, imports, operations
 from lcabench.server.api.body_limit import BodyLimit
 from lcabench.server.api.request_log import RequestLog
 from lcabench.server.metrics import Metrics
+from lcabench.server.queue.sweeper import sweeping
 from lcabench.server.service import Service
-from lcabench.server.sweeper import sweeping
 from lcabench.web import assembly
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,10 @@ from typing import Literal
 from alembic import context
 from sqlalchemy import TypeDecorator, text
 
+from lcabench.server.db import accounts, entries, snapshots, workers  # noqa: F401  (they declare the tables)
+from lcabench.server.db.base import Base
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
-from lcabench.server.tables import Base
 
 MIGRATION_LOCK = 0x1CAB
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from lcabench.benchmark.data.tracks import BUILT_IN, get_track
-from lcabench.benchmark.protocol import PROFILES, get_profile
+from lcabench.benchmark.protocols.protocol import PROFILES, get_profile
 
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 TrackName = Annotated[

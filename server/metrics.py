@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from lcabench.server.queue.status import status
 from lcabench.server.service import Service
-from lcabench.server.status import status
 
 REQUEST_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30)
 

@@ -2,10 +2,10 @@
 
 from sqlalchemy.orm import sessionmaker
 
-from lcabench.benchmark.home import home, make_folder
-from lcabench.server.broker import Broker
-from lcabench.server.database import connect
-from lcabench.server.rates import Rate
+from lcabench.benchmark.runtime.home import home, make_folder
+from lcabench.server.accounts.rates import Rate
+from lcabench.server.db.connection import connect
+from lcabench.server.queue.broker import Broker
 from lcabench.server.settings import Settings
 from lcabench.server.storage import Storage
 

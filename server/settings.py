@@ -23,7 +23,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from lcabench.benchmark.checkpoints.limits import MAX_FILE_BYTES
-from lcabench.benchmark.home import home
+from lcabench.benchmark.runtime.home import home
 
 PADDING = " \t\r\n\ufeff\"'"  # what a file of variables leaves on a value: `docker --env-file` keeps its quotes
 

@@ -79,7 +79,7 @@ def digits(session_home):
 @pytest.fixture(scope="session")
 def digits_resnet(digits):
     from lcabench import load_model
-    from lcabench.benchmark.examples import EXAMPLES
+    from lcabench.benchmark.pretrained.examples import EXAMPLES
 
     return load_model(EXAMPLES["digits-resnet"].path)
 

@@ -19,16 +19,19 @@ from sqlalchemy import delete, insert, select
 from lcabench.app import create_app
 from lcabench.benchmark.data.files import data_folder
 from lcabench.benchmark.data.tracks import FIXED
-from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.results import Inspection
-from lcabench.benchmark.shards import STANDING, Measured
+from lcabench.benchmark.pretrained.examples import EXAMPLES
+from lcabench.benchmark.protocols.shards import STANDING, Measured
+from lcabench.benchmark.results.document import Inspection
 from lcabench.benchmark.training.recipes import get_recipe
-from lcabench.server import accounts, evaluations, fleet, leases, tokens
+from lcabench.server.accounts import tokens, users
+from lcabench.server.db.base import new_id
+from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
+from lcabench.server.entries import evaluations
+from lcabench.server.queue import leases, worker_pool
 from lcabench.server.storage import upload_name
-from lcabench.server.tables import INSPECTION, Evaluation, Job, JobState, new_id
 from lcabench.workers.jobs import Jobs
-from lcabench.workers.processes import Nursery
+from lcabench.workers.sandbox.processes import ForkServer
 from lcabench.workers.worker import Worker
 from tests.backends import eventually
 
@@ -43,7 +46,7 @@ def client_for(service, name=None, admin=False):
     client = TestClient(_app_for(service))
     if name:
         with service.sessions.begin() as session:
-            user = accounts.find_user(session, name) or accounts.add_user(session, name, admin=admin)
+            user = users.find_user(session, name) or users.add_user(session, name, admin=admin)
             client.headers["Authorization"] = f"Bearer {tokens.create_api_token(session, user, 'tests').secret}"
     return client
 
@@ -81,7 +84,7 @@ def submit(client, content=b"weights", **fields):
 
 
 def claim(service, prefer=None):
-    return leases.claim(service, fleet.hashes_of(FIXED.values()), prefer)
+    return leases.claim(service, worker_pool.hashes_of(FIXED.values()), prefer)
 
 
 def settle(service, lease, skill=0.6, symptoms=0):
@@ -129,7 +132,7 @@ def crowd(service, submissions, users=20, shards=10):
     template = submit(client_for(service, "template"), profile="full")
     settle(service, claim(service))
     with service.sessions.begin() as session:
-        owners = [accounts.add_user(session, f"user {number}").id for number in range(users)]
+        owners = [users.add_user(session, f"user {number}").id for number in range(users)]
         row = session.execute(select(Evaluation.__table__).filter_by(id=template)).one()._asdict()
         waiting = select(Job.family, Job.family_hash, Job.start, Job.stop).filter_by(state=JobState.WAITING)
         jobs = [job._asdict() for job in session.execute(waiting.limit(shards))]
@@ -149,18 +152,18 @@ def entry(service, client, name, skill, **fields):
 
 
 @pytest.fixture(scope="session")
-def nursery(session_home, digits):
+def fork_server(session_home, digits):
     from lcabench.server.settings import Settings
-    from lcabench.workers.confinement import obstacle
+    from lcabench.workers.sandbox.confinement import obstacle
 
-    with closing(Nursery(Settings(), "cpu", confined=obstacle() is None)) as nursery:
-        yield nursery
+    with closing(ForkServer(Settings(), "cpu", confined=obstacle() is None)) as fork_server:
+        yield fork_server
 
 
 @pytest.fixture
-def work(service, nursery):
+def work(service, fork_server):
     """Empties the queue with a real worker and real model processes."""
-    return Worker(service, Jobs(service, nursery)).drain
+    return Worker(service, Jobs(service, fork_server)).drain
 
 
 def gone(process):

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lcabench.benchmark.measurements import UNMEASURED, Measurements
-from lcabench.benchmark.protocol import (
+from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS
+from lcabench.benchmark.protocols.protocol import (
     AUDIT,
     BANDITS,
-    BANDITS_SETTINGS,
     CIFAR10C,
     CORRUPTION,
     FAMILIES,
@@ -21,11 +20,12 @@ from lcabench.benchmark.protocol import (
     applied,
     score_title,
 )
-from lcabench.benchmark.results import Scores
-from lcabench.benchmark.shards import STANDING
-from lcabench.benchmark.statistics import Estimate
-from lcabench.server.leaderboard import Entry
-from lcabench.server.tables import Evaluation
+from lcabench.benchmark.protocols.shards import STANDING
+from lcabench.benchmark.results.document import Scores
+from lcabench.benchmark.results.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.results.statistics import Estimate
+from lcabench.server.boards.leaderboard import Entry
+from lcabench.server.db.entries import Evaluation
 from lcabench.web.palette import style_of
 
 LABEL_LENGTH = 40

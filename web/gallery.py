@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lcabench.benchmark.exhibits import Exhibit, exhibits_at
-from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.protocol import score_title
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.protocol import score_title
+from lcabench.benchmark.results.kept_images import KeptImage, kept_images_at
 
 
 class Picture(NamedTuple):
@@ -16,7 +16,7 @@ class Picture(NamedTuple):
     answer: str
 
 
-def gallery(plan: Plan, exhibits: Sequence[Exhibit]) -> dict[str, dict[str, list[Picture]]]:
+def gallery(plan: Plan, kept_images: Sequence[KeptImage]) -> dict[str, dict[str, list[Picture]]]:
     """By the titles of family and condition."""
     track = plan.about
     strips: dict[str, dict[str, list[Picture]]] = {}
@@ -24,12 +24,12 @@ def gallery(plan: Plan, exhibits: Sequence[Exhibit]) -> dict[str, dict[str, list
         conditions = {condition.name: condition for condition in family.conditions}
         for cell in family.cells:
             condition = conditions.get(cell.condition)
-            for exhibit in exhibits_at(cell, exhibits)[:1]:
+            for image in kept_images_at(cell, kept_images)[:1]:
                 picture = Picture(
                     level=f"{condition.parameter} {condition.label(cell.severity)}" if condition else "unchanged",
-                    png=base64.b64encode(exhibit.picture(track.shape)).decode(),
-                    truth=track.classes[exhibit.label],
-                    answer=track.classes[exhibit.answer],
+                    png=base64.b64encode(image.picture(track.shape)).decode(),
+                    truth=track.classes[image.label],
+                    answer=track.classes[image.answer],
                 )
                 by_condition = strips.setdefault(score_title(family.name, plan.cifar10c), {})
                 by_condition.setdefault((condition or family).title, []).append(picture)

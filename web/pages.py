@@ -6,17 +6,19 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
-from lcabench.benchmark import protocol
 from lcabench.benchmark.checkpoints.settings import SETTINGS
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import FIXED, Track, all_tracks
-from lcabench.benchmark.examples import EXAMPLES
-from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.results import Status
-from lcabench.server import access, comparisons, evaluations, fleet, leaderboard, reports, snapshots
+from lcabench.benchmark.pretrained.examples import EXAMPLES
+from lcabench.benchmark.protocols import protocol
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.results.document import Status
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
-from lcabench.server.leaderboard import PagedSelection
-from lcabench.server.listings import Search, listing
+from lcabench.server.boards import comparisons, leaderboard, snapshots
+from lcabench.server.boards.leaderboard import PagedSelection
+from lcabench.server.entries import access, evaluations, reports
+from lcabench.server.entries.listings import Search, listing
+from lcabench.server.queue import worker_pool
 from lcabench.web import figures
 from lcabench.web.gallery import gallery
 from lcabench.web.rendering import render
@@ -49,7 +51,7 @@ def board(
         figure=figures.clean_against_robust(ranking.entries),
         occupied=occupied,
         under_way=under_way,
-        workers=fleet.live_workers(session),
+        workers=worker_pool.live_workers(session),
         missing=_to_download(session),
     )
 
@@ -85,7 +87,7 @@ def model(request: Request, evaluation: Visible, service: TheService, session: D
         sections = figures.sections([figures.Series(evaluation, measurements, submission.scores)])
         if not evaluation.status.active:
             classes = measurements.by_class()
-            pictures = gallery(measurements.plan, evaluations.exhibits(session, evaluation) if samples_shown else [])
+            pictures = gallery(measurements.plan, evaluations.kept_images(session, evaluation) if samples_shown else [])
     return render(
         request,
         "model.html",
@@ -126,5 +128,5 @@ def protocol_page(request: Request, user: Visitor) -> Response:
 
 def _to_download(session: Session) -> list[Track]:
     """The tracks that a worker can download, and whose data neither this machine nor a running worker holds."""
-    held = fleet.held_hashes(session)
+    held = worker_pool.held_hashes(session)
     return [track for track in FIXED.values() if not (datasets.installed(track) or datasets.digest(track) in held)]

@@ -9,10 +9,10 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lcabench.benchmark.data.tracks import all_tracks, title_of
-from lcabench.benchmark.protocol import PROFILES, score_title
-from lcabench.server import tokens
+from lcabench.benchmark.protocols.protocol import PROFILES, score_title
+from lcabench.server.accounts import tokens
 from lcabench.server.api.dependencies import cookie_name
-from lcabench.server.tables import User
+from lcabench.server.db.accounts import User
 from lcabench.web.palette import style_of
 
 PLOTLY_URL = f"/vendor/plotly-{version('plotly')}.min.js"

@@ -3,9 +3,10 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from lcabench.server import access, accounts, invitations, tokens
+from lcabench.server.accounts import invitations, tokens, users
 from lcabench.server.api.dependencies import Database, TheService, Visitor
-from lcabench.server.status import status
+from lcabench.server.entries import access
+from lcabench.server.queue.status import status
 from lcabench.web.rendering import render
 
 router = APIRouter()
@@ -20,7 +21,7 @@ def status_page(request: Request, session: Database, user: Visitor) -> Response:
 def account_page(request: Request, service: TheService, session: Database, user: Visitor) -> Response:
     if user is None:
         return RedirectResponse("/sign-in", status_code=303)
-    (account,) = accounts.describe(session, user)
+    (account,) = users.describe(session, user)
     own = tokens.api_tokens(session, user)
     return render(request, "account.html", user, usage=account.usage, limits=service.settings, tokens=own)
 
@@ -30,5 +31,5 @@ def admin_page(request: Request, session: Database, user: Visitor) -> Response:
     if user is None:
         return RedirectResponse("/sign-in", status_code=303)
     access.require_admin(user)
-    everyone, outstanding = accounts.describe(session), invitations.outstanding(session)
+    everyone, outstanding = users.describe(session), invitations.outstanding(session)
     return render(request, "admin.html", user, accounts=everyone, invitations=outstanding, terms=invitations.Terms())

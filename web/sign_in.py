@@ -7,11 +7,11 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.errors import InputError
-from lcabench.server import invitations, tokens
+from lcabench.server.accounts import invitations, tokens
 from lcabench.server.api.dependencies import Database, Member, Visitor, cookie_name
+from lcabench.server.db.accounts import Token, TokenKind, User
 from lcabench.server.errors import ForbiddenError
 from lcabench.server.service import Service
-from lcabench.server.tables import Token, TokenKind, User
 from lcabench.web.rendering import render
 
 router = APIRouter()

@@ -7,17 +7,18 @@ from pathlib import Path
 
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import Track, get_track
-from lcabench.benchmark.home import cache_folder, make_folder
-from lcabench.benchmark.protocol import AUDIT, CIFAR10C
-from lcabench.benchmark.shards import Measured
-from lcabench.server import evaluations, fleet, leases
-from lcabench.server.leases import Lease
+from lcabench.benchmark.protocols.protocol import AUDIT, CIFAR10C
+from lcabench.benchmark.protocols.shards import Measured
+from lcabench.benchmark.runtime.home import cache_folder, make_folder
+from lcabench.server.db.entries import INSPECTION, Evaluation, JobState
+from lcabench.server.entries import evaluations
+from lcabench.server.queue import leases, worker_pool
+from lcabench.server.queue.leases import Lease
 from lcabench.server.service import Service
 from lcabench.server.storage import companion_name, model_name, upload_name
-from lcabench.server.tables import INSPECTION, Evaluation, JobState
 from lcabench.workers import scratch
-from lcabench.workers.messages import Convert, Inspect, Load, Run
-from lcabench.workers.processes import Nursery, Process, Watch
+from lcabench.workers.sandbox.messages import Convert, Inspect, Load, Run
+from lcabench.workers.sandbox.processes import ForkServer, Process, Watch
 
 WARM_SECONDS = 60  # how long an evaluation may keep a worker while others wait
 ACTIVITY_SECONDS = 1
@@ -33,10 +34,10 @@ class _Warm:
 class Jobs:
     """Does leased jobs, keeping the last model loaded for the next of its shards."""
 
-    def __init__(self, service: Service, nursery: Nursery) -> None:
-        self._service, self._nursery = service, nursery
+    def __init__(self, service: Service, fork_server: ForkServer) -> None:
+        self._service, self._fork_server = service, fork_server
         self._warm: _Warm | None = None
-        self.device = nursery.device or "automatic"  # until a model process has told its name
+        self.device = fork_server.device or "automatic"  # until a model process has told its name
         make_folder(cache_folder())  # a confined process can only be shown what exists
 
     def preferred(self) -> str | None:
@@ -63,7 +64,7 @@ class Jobs:
         self._say(lease, "Reading the file")
         with scratch.folder() as folder:
             conversion = self._fetch_upload(evaluation, folder, watch)
-            with closing(self._nursery.fork(watch)) as converter:
+            with closing(self._fork_server.fork(watch)) as converter:
                 converter.ask(conversion, watch)
 
             self._say(lease, "Finding the model's settings")
@@ -76,7 +77,7 @@ class Jobs:
             job.state = JobState.DONE
             evaluations.record_inspection(session, evaluation, found, converted)
         storage.discard_upload(evaluation.id)
-        fleet.wake_idle_workers(self._service)
+        worker_pool.wake_idle_workers(self._service)
 
     def _fetch_upload(self, evaluation: Evaluation, folder: Path, watch: Watch) -> Convert:
         storage, companion = self._service.storage, None
@@ -107,7 +108,9 @@ class Jobs:
         self.device = reply.device or self.device
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state, job.seconds, job.device = JobState.DONE, time.monotonic() - started, reply.device
-            evaluations.record_shard(session, evaluation, job, Measured.unpack(shard, reply.measured), reply.exhibits)
+            evaluations.record_shard(
+                session, evaluation, job, Measured.unpack(shard, reply.measured), reply.kept_images
+            )
 
     def _runner(self, evaluation: Evaluation, watch: Watch) -> Process:
         if self._warm and self._warm.evaluation_id == evaluation.id:
@@ -125,7 +128,7 @@ class Jobs:
 
     def _new_runner(self, evaluation: Evaluation, watch: Watch) -> Process:
         self.unload()
-        self._warm = _Warm(self._nursery.fork(watch), evaluation.id, time.monotonic())
+        self._warm = _Warm(self._fork_server.fork(watch), evaluation.id, time.monotonic())
         return self._warm.process
 
     def _ensure_data(self, lease: Lease, track: Track, watch: Watch) -> None:

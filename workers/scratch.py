@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lcabench.benchmark.errors import MissingDataError
-from lcabench.benchmark.home import home, make_folder
+from lcabench.benchmark.runtime.home import home, make_folder
 from lcabench.server.storage import MODELS, UPLOADS, Storage, StorageError
-from lcabench.workers.processes import Watch
+from lcabench.workers.sandbox.processes import Watch
 
 ABANDONED_SECONDS = 86400
 

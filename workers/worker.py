@@ -15,13 +15,14 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.server import evaluations, fleet, leases
-from lcabench.server.broker import WAKE_TASK
-from lcabench.server.leases import Lease, LeaseLostError
+from lcabench.server.entries import evaluations
+from lcabench.server.queue import leases, worker_pool
+from lcabench.server.queue.broker import WAKE_TASK
+from lcabench.server.queue.leases import Lease, LeaseLostError
 from lcabench.server.service import Service
 from lcabench.server.storage import StorageError
 from lcabench.workers.jobs import Jobs
-from lcabench.workers.processes import Nursery, ProcessError
+from lcabench.workers.sandbox.processes import ForkServer, ProcessError
 
 HEARTBEAT_SECONDS = 2  # also how soon a cancellation is noticed
 
@@ -33,12 +34,12 @@ class _StoppingError(Exception):
 
 
 def run_worker(service: Service, device: str | None, confined: bool, alive_file: Path | None) -> None:
-    with closing(Nursery(service.settings, device, confined)) as nursery:
-        Worker(service, Jobs(service, nursery), alive_file).run()
+    with closing(ForkServer(service.settings, device, confined)) as fork_server:
+        Worker(service, Jobs(service, fork_server), alive_file).run()
 
 
 def _held_hashes() -> list[str]:
-    return fleet.hashes_of([track for track in all_tracks().values() if datasets.installed(track)])
+    return worker_pool.hashes_of([track for track in all_tracks().values() if datasets.installed(track)])
 
 
 class Worker:
@@ -67,7 +68,7 @@ class Worker:
             self._stopping.set()
             heartbeat.join()
             with suppress(DBAPIError):  # its row would lapse anyway
-                fleet.retire(self._service, self._id)
+                worker_pool.retire(self._service, self._id)
             log.info("Worker %s has stopped", self._id)
 
     def drain(self) -> None:
@@ -117,7 +118,7 @@ class Worker:
         while True:
             try:
                 lease = self._lease
-                fleet.announce(
+                worker_pool.announce(
                     self._service, self._id, busy=bool(lease), device=self._jobs.device, hashes=_held_hashes()
                 )
                 if lease and not leases.renew(self._service, lease):

@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lcabench.benchmark.attacks.classifier import Batch, Classifier, Loss
 from lcabench.benchmark.attacks.norms import L2, LINF
 from lcabench.benchmark.attacks.proposal import Proposal, Search
-from lcabench.benchmark.draws import generator
-from lcabench.benchmark.protocol import BANDITS_SETTINGS, BanditsSettings
-from lcabench.benchmark.subject import Batch, Loss, Subject
+from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS, BanditsSettings
+from lcabench.benchmark.runtime.draws import generator
 
 
 def bandits(
-    subject: Subject,
+    classifier: Classifier,
     batch: Batch,
     epsilon: Tensor,
     loss: Loss,
@@ -44,12 +44,12 @@ def bandits(
         for side, nudge in enumerate((settings.exploration, -settings.exploration)):
             direction = L2.steepest(_enlarge(prior.add(noise, alpha=nudge), size))
             probe = batch.at(pixels.add(direction, alpha=settings.probe_length), draw=queries + side)
-            losses.append(loss(subject.logits(probe), batch.labels))
+            losses.append(loss(classifier.logits(probe), batch.labels))
         slope = (losses[0] - losses[1]).nan_to_num(0.0, 0.0, 0.0) / settings.probe_length
         evidence.addcmul_(slope.view(each), noise, value=settings.prior_rate)
         stepped = pixels.add(_enlarge(evidence, size).sign(), alpha=settings.image_step)
         search.move_to(LINF.project(stepped, batch.pixels, epsilon))
-        if stop_early and (kept := search.settle(subject.correct(batch.at(search.pixels)), queries)) is not None:
+        if stop_early and (kept := search.settle(classifier.correct(batch.at(search.pixels)), queries)) is not None:
             if not search.batch:
                 break
             evidence, epsilon, streams = evidence[kept], epsilon[kept], [streams[row] for row in kept.tolist()]

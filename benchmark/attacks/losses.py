@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lcabench.benchmark.protocol import PGD_SETTINGS
+from lcabench.benchmark.attacks.settings import PGD_SETTINGS
 
 
 def log_odds_of_error(logits: Tensor, labels: Tensor) -> Tensor:

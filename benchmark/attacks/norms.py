@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,11 @@ class Norm:
     def project(self, pixels: Tensor, original: Tensor, epsilon: Tensor | float) -> Tensor:
         """Clip to the pixel range, then move back inside the budget: the order that ART uses."""
         return self.shrink(pixels.clamp(0, 1).sub_(original), epsilon).add_(original).clamp_(0, 1)
+
+
+class Budget(NamedTuple):
+    norm: str  # a key of NORMS
+    radius: float
 
 
 def _sample_dims(batch: Tensor) -> tuple[int, ...]:

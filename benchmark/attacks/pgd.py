@@ -1,13 +1,13 @@
 """Projected gradient descent (Madry et al., 2018), stepping as ART's does."""
 
+from lcabench.benchmark.attacks.classifier import Batch, Classifier, Loss, is_correct
 from lcabench.benchmark.attacks.norms import Norm
 from lcabench.benchmark.attacks.proposal import Proposal, Search
-from lcabench.benchmark.protocol import PGD_SETTINGS, PGDSettings
-from lcabench.benchmark.subject import Batch, Loss, Subject, is_correct
+from lcabench.benchmark.attacks.settings import PGD_SETTINGS, PGDSettings
 
 
 def pgd(
-    subject: Subject,
+    classifier: Classifier,
     batch: Batch,
     norm: Norm,
     epsilon: float,
@@ -19,7 +19,7 @@ def pgd(
     """Propose each sample's last iterate or, with `stop_early`, its first misclassified one."""
     search, stride = Search(batch, settings.steps), epsilon * settings.step_fraction
     for step in range(settings.steps):
-        logits, gradient = subject.gradient(search.batch.at(search.pixels, draw=step + 1), loss)
+        logits, gradient = classifier.gradient(search.batch.at(search.pixels, draw=step + 1), loss)
         if stop_early and (kept := search.settle(is_correct(logits, search.batch.labels), step)) is not None:
             if not search.batch:
                 break

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lcabench.benchmark.subject import Batch
+from lcabench.benchmark.attacks.classifier import Batch
 
 # Dropping rows makes the host wait for a GPU, so there it is done between runs of steps.
 GPU_STEPS_BETWEEN_DROPS = 8

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
-from lcabench.benchmark.checkpoints.layers import as_float32
-from lcabench.benchmark.checkpoints.stored import Stored
+from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.state_dicts.layers import as_float32
 from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.data.tracks import CIFAR10, get_track
 from lcabench.benchmark.errors import InputError

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import torch
 
-from lcabench.benchmark.checkpoints import containers, networks, stored
-from lcabench.benchmark.checkpoints.layers import as_float32
+from lcabench.benchmark.checkpoints.formats import containers, networks, stored
+from lcabench.benchmark.checkpoints.formats.stored import Stored
 from lcabench.benchmark.checkpoints.onnx.files import find_companion, is_onnx
 from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
-from lcabench.benchmark.checkpoints.recognition import recognise
 from lcabench.benchmark.checkpoints.resolution import resolve
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, parse_settings, spell
-from lcabench.benchmark.checkpoints.stored import Stored
+from lcabench.benchmark.checkpoints.state_dicts.layers import as_float32
+from lcabench.benchmark.checkpoints.state_dicts.recognition import recognise
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10, Track, get_track

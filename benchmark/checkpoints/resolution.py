@@ -5,20 +5,20 @@ from collections.abc import Callable, Mapping
 import torch
 
 from lcabench.benchmark.checkpoints.classes import ASCII, TRACK
-from lcabench.benchmark.checkpoints.evidence.accuracy import check_claim
-from lcabench.benchmark.checkpoints.evidence.class_order import ask_for_order, likelier_order
-from lcabench.benchmark.checkpoints.evidence.constants import Constants
-from lcabench.benchmark.checkpoints.evidence.inference import Findings, Inference
-from lcabench.benchmark.checkpoints.evidence.normalisation import ask_for_constants
+from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.inference.accuracy import check_claim
+from lcabench.benchmark.checkpoints.inference.class_order import ask_for_order, likelier_order
+from lcabench.benchmark.checkpoints.inference.conclusions import Findings, Inference
+from lcabench.benchmark.checkpoints.inference.constants import Constants
+from lcabench.benchmark.checkpoints.inference.normalisation import ask_for_constants
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
-from lcabench.benchmark.checkpoints.stored import Stored
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet, Description, ModelCard, Setting, Source
 from lcabench.benchmark.models.network import Network, assemble
-from lcabench.benchmark.precision import full_precision
-from lcabench.benchmark.seeding import seeded
+from lcabench.benchmark.runtime.precision import full_precision
+from lcabench.benchmark.runtime.torch_generators import seeded
 
 
 def resolve(

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lcabench.benchmark.draws import generator
+from lcabench.benchmark.runtime.draws import generator
 
 BLUR_RADIUS = 2
 ASPECT_RANGE = (0.3, 3.3)  # height over width, as in torchvision's RandomErasing

@@ -22,8 +22,8 @@ from lcabench.benchmark.data.files import data_folder, replacing
 from lcabench.benchmark.data.sources import Listing, Omission, Source, text
 from lcabench.benchmark.data.tracks import BUILT_IN, Split, Track, cache_file
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.home import make_folder
-from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.runtime.home import make_folder
+from lcabench.benchmark.runtime.progress import progress_bar
 
 FEW_FILES = 16  # starting processes would take longer than decoding these
 NAMED_OMISSIONS = 10  # for each reason

@@ -17,9 +17,9 @@ from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, find, is_archive, members, reading, replacing
 from lcabench.benchmark.data.tracks import CIFAR10
-from lcabench.benchmark.draws import draw_key, generator
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.home import cache_folder, make_folder
+from lcabench.benchmark.runtime.draws import draw_key, generator
+from lcabench.benchmark.runtime.home import cache_folder, make_folder
 
 CORRUPTIONS = (
     "gaussian_noise",

@@ -20,8 +20,8 @@ from lcabench.benchmark.data import cifar10, decoded, digits
 from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, replacing
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, FIXED, NAME, Split, Track, not_installed, spelled
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.home import make_folder
-from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.runtime.home import make_folder
+from lcabench.benchmark.runtime.progress import progress_bar
 
 # SHA-256 of the records, so the same whatever form the data arrived in.
 DIGESTS = {

@@ -13,7 +13,7 @@ from tokenize import TokenError
 from typing import IO
 
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.home import home
+from lcabench.benchmark.runtime.home import home
 
 FOLDER_DEPTH = 3
 ZIP_MAGIC = b"PK\x03\x04"

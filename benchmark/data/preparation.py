@@ -14,7 +14,7 @@ from lcabench.benchmark.data.files import data_folder, reading
 from lcabench.benchmark.data.sources import Listing, Source
 from lcabench.benchmark.data.tracks import BUILT_IN, CLIP_FRAMES, Edition, Split, Track, cache_file
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.runtime.progress import progress_bar
 
 REVISION = 1  # raise it when the same files would give other samples
 IMAGE_SIZE, VIDEO_SIZE = 224, 64

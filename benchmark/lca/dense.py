@@ -11,7 +11,7 @@ from torch.nn.grad import conv2d_weight, conv3d_weight
 
 from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.graphs import Replayed
-from lcabench.benchmark.precision import full_precision
+from lcabench.benchmark.runtime.precision import full_precision
 
 
 def analyse(canvas: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.lca.dense import correlate, synthesise
 from lcabench.benchmark.lca.layers import LCAConv, unit_norm
-from lcabench.benchmark.precision import full_precision
+from lcabench.benchmark.runtime.precision import full_precision
 
 
 @torch.no_grad()

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from lcabench.benchmark.attacks.bandits import bandits
+from lcabench.benchmark.attacks.classifier import Batch, Classifier
 from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
 from lcabench.benchmark.attacks.norms import L2
 from lcabench.benchmark.attacks.pgd import pgd
+from lcabench.benchmark.attacks.settings import BanditsSettings, PGDSettings
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Network
-from lcabench.benchmark.protocol import BanditsSettings, PGDSettings
-from lcabench.benchmark.subject import Batch, Subject
 from lcabench.benchmark.training.augmentation import mirrored, shifted
 from lcabench.benchmark.training.codes import Codes
 from lcabench.benchmark.training.loop import Run
@@ -54,7 +54,7 @@ def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> No
         videos = None if dataset.videos is None else dataset.videos[chosen]
         dataset = Dataset(dataset.track, dataset.images[chosen], dataset.labels[chosen], videos)
     trainee = _Trainee(network, recipe.half_precision, run.device)
-    subject = recipe.adversary and Subject(trainee.eval(), dataset, run.device, recipe.batch_size, frozen=False)
+    classifier = recipe.adversary and Classifier(trainee.eval(), dataset, run.device, recipe.batch_size, frozen=False)
     pixels_stay = recipe.augmentation != "crop" and not recipe.adversary
     codes = Codes(network, dataset, run) if network.description.lca and pixels_stay else None
 
@@ -82,9 +82,9 @@ def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> No
         pixels = torch.from_numpy(dataset.pixels(rows.numpy())).to(run.device)
         if recipe.augmentation == "crop":
             pixels = mirrored(shifted(pixels))
-        if subject and recipe.adversary:
+        if classifier and recipe.adversary:
             trainee.eval()
-            pixels = _attack(subject, Batch(pixels, labels, torch.randint(2**62, rows.shape)), recipe.adversary)
+            pixels = _attack(classifier, Batch(pixels, labels, torch.randint(2**62, rows.shape)), recipe.adversary)
         return network.features(pixels)
 
     def step(number: int) -> None:
@@ -113,12 +113,12 @@ def _schedule(optimiser: torch.optim.Optimizer, recipe: ModelRecipe, steps: int)
     return lr_scheduler.OneCycleLR(optimiser, recipe.peak_rate, total_steps=steps)
 
 
-def _attack(subject: Subject, batch: Batch, adversary: PGDAdversary | BanditsAdversary) -> Tensor:
+def _attack(classifier: Classifier, batch: Batch, adversary: PGDAdversary | BanditsAdversary) -> Tensor:
     if isinstance(adversary, BanditsAdversary):
         radii, budget = batch.pixels.new_full([len(batch)], adversary.radius), BanditsSettings(adversary.queries)
-        return bandits(subject, batch, radii, log_odds_of_error, stop_early=False, settings=budget).pixels
+        return bandits(classifier, batch, radii, log_odds_of_error, stop_early=False, settings=budget).pixels
     settings = PGDSettings(steps=adversary.steps, step_fraction=ATTACK_PATH / adversary.steps)
-    return pgd(subject, batch, L2, adversary.radius, cross_entropy, stop_early=False, settings=settings).pixels
+    return pgd(classifier, batch, L2, adversary.radius, cross_entropy, stop_early=False, settings=settings).pixels
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.files import replacing
-from lcabench.benchmark.home import cache_folder
 from lcabench.benchmark.models.network import Network
-from lcabench.benchmark.progress import progress_bar
+from lcabench.benchmark.runtime.home import cache_folder
+from lcabench.benchmark.runtime.progress import progress_bar
 from lcabench.benchmark.training.loop import Run
 
 PART_VALUES = 1_536_000  # of pixels: 500 CIFAR-10 images

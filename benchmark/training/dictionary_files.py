@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from lcabench.benchmark.checkpoints import containers
+from lcabench.benchmark.checkpoints.formats import containers
 from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.training.recipe import DictionaryRecipe

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import torch
 
 from lcabench.benchmark.data.files import replacing
-from lcabench.benchmark.draws import draw_key
-from lcabench.benchmark.progress import progress_bar
-from lcabench.benchmark.seeding import seeded
+from lcabench.benchmark.runtime.draws import draw_key
+from lcabench.benchmark.runtime.progress import progress_bar
+from lcabench.benchmark.runtime.torch_generators import seeded
 
 SNAPSHOT_SECONDS = 20
 

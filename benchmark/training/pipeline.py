@@ -14,12 +14,12 @@ from lcabench.benchmark.checkpoints.export import export_model
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import get_track
-from lcabench.benchmark.draws import draw_key, generator
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.home import cache_folder
 from lcabench.benchmark.models.description import VOneFrontend
 from lcabench.benchmark.models.network import Network
-from lcabench.benchmark.seeding import seeded
+from lcabench.benchmark.runtime.draws import draw_key, generator
+from lcabench.benchmark.runtime.home import cache_folder
+from lcabench.benchmark.runtime.torch_generators import seeded
 from lcabench.benchmark.training.classifiers import fit
 from lcabench.benchmark.training.dictionaries import learn_dictionary
 from lcabench.benchmark.training.dictionary_files import read_dictionary, write_dictionary

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lcabench.benchmark.checkpoints import containers, networks, stored
-from lcabench.benchmark.checkpoints.layers import as_float32
-from lcabench.benchmark.checkpoints.networks import Weights
-from lcabench.benchmark.checkpoints.recognition import recognise
+from lcabench.benchmark.checkpoints.formats import containers, networks, stored
+from lcabench.benchmark.checkpoints.formats.networks import Weights
+from lcabench.benchmark.checkpoints.state_dicts.layers import as_float32
+from lcabench.benchmark.checkpoints.state_dicts.recognition import recognise
 from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Network

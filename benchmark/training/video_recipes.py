@@ -6,14 +6,7 @@ from functools import partial
 from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.models.description import FeatureFrontend, LCAFrontend, VOneFrontend
 from lcabench.benchmark.models.presets import describe_video_resnet
-from lcabench.benchmark.training.recipe import (
-    LAMBDAS,
-    BanditsAdversary,
-    DictionaryRecipe,
-    ModelRecipe,
-    Recipe,
-    Scale,
-)
+from lcabench.benchmark.training.recipe import LAMBDAS, BanditsAdversary, DictionaryRecipe, ModelRecipe, Recipe, Scale
 
 PAPER_LCA = LCAFrontend(features=256, kernel=(5, 9, 9), stride=(1, 2, 2), tau=250)
 # Fewer features are stable at larger steps, and these cover the same 2.4 time constants.

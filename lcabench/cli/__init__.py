@@ -8,19 +8,33 @@ from typing import Annotated
 import typer
 
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.startup import spin_briefly
-from lcabench.cli import data, gating, local, remote, serving, training, transfer, users, verifying
+from lcabench.benchmark.runtime.startup import spin_briefly
+from lcabench.cli import (
+    data,
+    evaluate,
+    export,
+    gate,
+    import_,
+    inspect,
+    migrate,
+    serve,
+    submit,
+    train,
+    user,
+    verify,
+    worker,
+)
 from lcabench.cli.exits import Exit, ServiceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(serving.serve, serving.worker, serving.migrate),
-    *(local.inspect, local.evaluate, training.train),
-    *(remote.submit, gating.gate, verifying.verify, transfer.export),
+    *(serve.serve, worker.worker, migrate.migrate),
+    *(inspect.inspect, evaluate.evaluate, train.train),
+    *(submit.submit, gate.gate, verify.verify, export.export),
 ):
     app.command()(command)
-app.command("import")(transfer.import_)
-app.add_typer(users.app, name="user")
+app.command("import")(import_.import_)
+app.add_typer(user.app, name="user")
 app.add_typer(data.app, name="data")
 
 

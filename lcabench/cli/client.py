@@ -11,9 +11,9 @@ import httpx
 
 from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.progress import progress_bar
-from lcabench.benchmark.results import Status
-from lcabench.cli import pasted
+from lcabench.benchmark.results.document import Status
+from lcabench.benchmark.runtime.progress import progress_bar
+from lcabench.cli import parsing
 from lcabench.cli.exits import ServiceError
 
 FIRST_CONTACT_SECONDS = 10  # a wrong address should not take minutes to show
@@ -28,7 +28,7 @@ Document = dict[str, Any]
 
 class Client:
     def __init__(self, url: str, token: str | None) -> None:
-        self.url, token = pasted.service_url(url), pasted.api_token(token or "")
+        self.url, token = parsing.service_url(url), parsing.api_token(token or "")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             self._http = httpx.Client(

@@ -7,11 +7,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from lcabench.benchmark.agreement import Verification
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.protocol import score_title
-from lcabench.benchmark.results import Result
-from lcabench.benchmark.statistics import Estimate
+from lcabench.benchmark.protocols.protocol import score_title
+from lcabench.benchmark.results.confirmation import Verification
+from lcabench.benchmark.results.document import Result
+from lcabench.benchmark.results.statistics import Estimate
 
 console = Console(markup=False, emoji=False, highlight=False)  # names are users' text
 

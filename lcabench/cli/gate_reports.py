@@ -3,7 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from lcabench.benchmark.gate import Check, Decision, Verdict
+from lcabench.benchmark.results.gate import Check, Decision, Verdict
 
 SHOWN_CELLS = 10
 ADVICE = "The sample is too small to tell. Use a larger profile, or allow a wider margin."

@@ -1,5 +1,6 @@
 """Opening the service from a command."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
@@ -41,3 +42,15 @@ def open_service() -> Iterator["Service"]:
             yield service
         except StorageError as error:
             raise ServiceError(f"LCABENCH_STORAGE_URL cannot be used. {error}") from None
+
+
+def log_to_stderr(service: "Service") -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("lcabench").setLevel(service.settings.log_level)
+
+
+def unconfinable(reason: str) -> str:
+    return (
+        f"Uploads cannot be confined on this machine ({reason}). Use Linux 5.13 or later with Landlock and "
+        "libseccomp, or pass --unconfined if you trust everyone who has an account."
+    )

@@ -24,6 +24,9 @@ Only = Annotated[str | None, typer.Option(metavar="FAMILY,...", help="Run only t
 Private = Annotated[bool, typer.Option("--private", help="Keep the entry to yourself, and unranked.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda:N. By default, the first GPU if there is one.")]
+Unconfined = Annotated[
+    bool, typer.Option("--unconfined", help="Read uploads without confinement. Only for uploaders whom you trust.")
+]
 Url = Annotated[str, typer.Option(envvar="LCABENCH_URL", help="The service's address.")]
 Token = Annotated[str | None, typer.Option(envvar="LCABENCH_TOKEN", help="From `lcabench user add NAME`.")]
 

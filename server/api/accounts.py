@@ -5,14 +5,14 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from lcabench.server import accounts, invitations, tokens
-from lcabench.server.accounts import Account, Standing
+from lcabench.server.accounts import invitations, tokens, users
+from lcabench.server.accounts.invitations import NewInvitation, OpenInvitation, Terms
+from lcabench.server.accounts.tokens import ApiToken, NewApiToken
+from lcabench.server.accounts.users import Account, Standing
 from lcabench.server.api.dependencies import Administrator, Database, Member, TheService
-from lcabench.server.details import Name
+from lcabench.server.db.accounts import User
+from lcabench.server.entries.details import Name
 from lcabench.server.errors import ConflictError, NotFoundError
-from lcabench.server.invitations import NewInvitation, OpenInvitation, Terms
-from lcabench.server.tables import User
-from lcabench.server.tokens import ApiToken, NewApiToken
 
 router = APIRouter(tags=["Accounts"])
 
@@ -27,7 +27,7 @@ class TokenRequest(BaseModel):
 
 @router.get("/account")
 def get_account(member: Member, session: Database) -> Account:
-    return accounts.describe(session, member)[0]
+    return users.describe(session, member)[0]
 
 
 @router.get("/account/tokens")
@@ -51,7 +51,7 @@ def revoke_token(token_id: RandomId, member: Member, session: Database) -> None:
 
 @router.get("/users")
 def list_users(_: Administrator, session: Database) -> list[Account]:
-    return accounts.describe(session)
+    return users.describe(session)
 
 
 @router.patch("/users/{user_id}")
@@ -63,9 +63,9 @@ def change_user(
         raise ConflictError("Only another administrator can change your account, so that one always remains.")
     if not (user := session.get(User, user_id)):
         raise NotFoundError("There is no such user.")
-    accounts.change(session, user, standing)
+    users.change(session, user, standing)
     session.commit()
-    return accounts.describe(session, user)[0]
+    return users.describe(session, user)[0]
 
 
 @router.get("/invitations")

@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
-from lcabench.benchmark import protocol
 from lcabench.benchmark.data.tracks import Track, all_tracks
-from lcabench.server import comparisons, exports, snapshots
+from lcabench.benchmark.protocols import protocol
 from lcabench.server.api.dependencies import Database, Member, Visitor
 from lcabench.server.api.downloads import CSV, TEX, attachment, gives
+from lcabench.server.boards import comparisons, exports, snapshots
+from lcabench.server.boards.leaderboard import Leaderboard, PagedSelection, Selection, leaderboard
 from lcabench.server.fields import ProfileName, TrackName
-from lcabench.server.leaderboard import Leaderboard, PagedSelection, Selection, leaderboard
 
 router = APIRouter(tags=["Leaderboards"])
 

@@ -8,10 +8,12 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
-from lcabench.server import access, evaluations, tokens
+from lcabench.server.accounts import tokens
+from lcabench.server.db.accounts import TokenKind, User
+from lcabench.server.db.entries import Evaluation
+from lcabench.server.entries import access, evaluations
 from lcabench.server.errors import ForbiddenError
 from lcabench.server.service import Service
-from lcabench.server.tables import Evaluation, TokenKind, User
 
 CSRF_HEADER = "X-CSRF-Token"
 

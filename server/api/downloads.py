@@ -6,8 +6,9 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 
 from lcabench.benchmark.data.tracks import title_of
-from lcabench.server import access, evaluations, exports, reports
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
+from lcabench.server.boards import exports
+from lcabench.server.entries import access, evaluations, reports
 from lcabench.server.errors import ForbiddenError, NotFoundError
 from lcabench.server.storage import model_name
 
@@ -56,7 +57,7 @@ def adversarial_examples(evaluation: Visible, visitor: Visitor, service: TheServ
     """For each attack and radius, a few images that the model misclassifies, as NumPy arrays."""
     if not access.may_see_samples(visitor, evaluation, service.settings):
         raise ForbiddenError("Only administrators see this track's images, unless LCABENCH_SHOWN_TRACKS names it.")
-    arrays = exports.adversarial_npz(evaluations.plan_of(evaluation), evaluations.exhibits(session, evaluation))
+    arrays = exports.adversarial_npz(evaluations.plan_of(evaluation), evaluations.kept_images(session, evaluation))
     return attachment(arrays, BINARY, f"{evaluation.id}-adversarial.npz")
 
 

@@ -4,15 +4,15 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.datastructures import FormData
 
-from lcabench.server import imports
 from lcabench.server.api import uploads
 from lcabench.server.api.dependencies import Administrator, TheService
-from lcabench.server.details import Details
+from lcabench.server.db.accounts import User
+from lcabench.server.entries import imports
+from lcabench.server.entries.details import Details
+from lcabench.server.entries.reports import Submission
+from lcabench.server.entries.submissions import Accepted
 from lcabench.server.errors import FieldError
-from lcabench.server.reports import Submission
 from lcabench.server.service import Service
-from lcabench.server.submissions import Accepted
-from lcabench.server.tables import User
 
 router = APIRouter(tags=["Submissions"])
 

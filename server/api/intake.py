@@ -7,17 +7,17 @@ from pydantic import Field
 from starlette.datastructures import FormData
 
 from lcabench.benchmark.checkpoints.settings import parse_settings
-from lcabench.benchmark.examples import EXAMPLES
-from lcabench.benchmark.protocol import DEFAULT_PROFILE
-from lcabench.server import access, submissions
+from lcabench.benchmark.pretrained.examples import EXAMPLES
+from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
 from lcabench.server.api import uploads
 from lcabench.server.api.uploads import File
-from lcabench.server.details import Details
+from lcabench.server.db.accounts import User
+from lcabench.server.entries import access, submissions
+from lcabench.server.entries.details import Details
+from lcabench.server.entries.submissions import Accepted, Upload
 from lcabench.server.errors import FieldError, blaming
 from lcabench.server.fields import ProfileName, TrackName
 from lcabench.server.service import Service
-from lcabench.server.submissions import Accepted, Upload
-from lcabench.server.tables import User
 
 
 class SubmissionForm(Details, arbitrary_types_allowed=True):

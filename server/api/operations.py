@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
-from lcabench.server import fleet
 from lcabench.server.api.dependencies import Database, Visitor
 from lcabench.server.api.downloads import gives
-from lcabench.server.status import ServiceStatus, status
+from lcabench.server.queue import worker_pool
+from lcabench.server.queue.status import ServiceStatus, status
 
 router = APIRouter(tags=["Service"])
 
@@ -22,7 +22,7 @@ class Health(BaseModel):
 @router.get("/healthz")
 def health(session: Database) -> Health:
     """Answers 200 while the database does."""
-    return Health(workers=fleet.live_workers(session))
+    return Health(workers=worker_pool.live_workers(session))
 
 
 @router.get("/api/v1/status")

@@ -4,13 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from lcabench.benchmark.results import Status
-from lcabench.server import evaluations, quotas, submissions
+from lcabench.benchmark.results.document import Status
+from lcabench.server.accounts import quotas
 from lcabench.server.api import intake, uploads
 from lcabench.server.api.dependencies import Database, Managed, Member, Owned, TheService, Visible, Visitor
-from lcabench.server.details import Details
-from lcabench.server.listings import Listing, Search, listing
-from lcabench.server.reports import Submission, report
+from lcabench.server.entries import evaluations, submissions
+from lcabench.server.entries.details import Details
+from lcabench.server.entries.listings import Listing, Search, listing
+from lcabench.server.entries.reports import Submission, report
 
 router = APIRouter(prefix="/submissions", tags=["Submissions"])
 

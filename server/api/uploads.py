@@ -11,12 +11,13 @@ from starlette.datastructures import FormData, UploadFile
 
 from lcabench.benchmark.checkpoints.settings import SETTINGS
 from lcabench.server.api import body_limit
-from lcabench.server.details import Details
+from lcabench.server.db.accounts import User
+from lcabench.server.db.entries import Evaluation
+from lcabench.server.entries.details import Details
+from lcabench.server.entries.reports import Submission, report
+from lcabench.server.entries.submissions import Accepted
 from lcabench.server.errors import FieldError
-from lcabench.server.reports import Submission, report
 from lcabench.server.service import Service
-from lcabench.server.submissions import Accepted
-from lcabench.server.tables import Evaluation, User
 
 MAX_FIELDS = 100
 

@@ -5,13 +5,13 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
+from lcabench.benchmark.attacks.classifier import Batch, Classifier
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import DIGITS
-from lcabench.benchmark.measurements import Measurements
-from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.runner import run_shard
-from lcabench.benchmark.shards import Shard
-from lcabench.benchmark.subject import Batch, Subject
+from lcabench.benchmark.evaluation.runner import run_shard
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.shards import Shard
+from lcabench.benchmark.results.measurements import Measurements
 
 CPU = torch.device("cpu")
 
@@ -44,9 +44,9 @@ def batch_of(dataset, indices):
 def measure(model, dataset, family, samples, seeds=(0,), shard_size=None, batch_size=None, paper_exact=False):
     """One family, with no audit to follow it."""
     plan = Plan.of(dataset.track, "smoke", samples=samples, seeds=seeds, only=[family], paper_exact=paper_exact)
-    subject, size = Subject(model, dataset, CPU, batch_size), shard_size or samples
+    classifier, size = Classifier(model, dataset, CPU, batch_size), shard_size or samples
     shards = [Shard(family, start, min(start + size, samples)) for start in range(0, samples, size)]
-    return Measurements.of(plan, (run_shard(subject, dataset, plan, shard).measured for shard in shards))
+    return Measurements.of(plan, (run_shard(classifier, dataset, plan, shard).measured for shard in shards))
 
 
 def counts(measurements, family):

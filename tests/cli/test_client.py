@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from lcabench.benchmark.errors import InputError
-from lcabench.cli import client, gating, pasted
-from lcabench.server import fleet
+from lcabench.cli import client, gate, parsing
+from lcabench.server.queue import worker_pool
 from tests.backends import on_sqlite
 from tests.serving import API, claim, entry, settle, simulate, submit
 
@@ -27,15 +27,15 @@ ID = "0123456789abcdef"
     ],
 )
 def test_an_address_as_pasted(typed, clean):
-    assert pasted.service_url(typed) == clean
+    assert parsing.service_url(typed) == clean
 
 
 def test_a_token_or_an_id_as_pasted():
     tokens = ("lcab_x\n", "\ufefflcab_x\r\n", "'lcab_x'", "Bearer lcab_x")
-    assert set(map(pasted.api_token, tokens)) == {"lcab_x"}
+    assert set(map(parsing.api_token, tokens)) == {"lcab_x"}
     ids = (f" {ID.upper()}\r\n", f"https://bench.example.org/models/{ID}/")
-    assert set(map(pasted.submission_id, ids)) == {ID}
-    assert pasted.submission_id(f"runs/{ID}") is None
+    assert set(map(parsing.submission_id, ids)) == {ID}
+    assert parsing.submission_id(f"runs/{ID}") is None
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_bad_address_or_token_is_named_and_not_shown(url, token, name):
 
 
 def test_of_two_floors_for_one_score_both_hold():
-    assert gating.floors_of(["PGD = 30%", "pgd=20", "clean=85"]) == {"pgd": 30, "clean": 85}
+    assert gate.floors_of(["PGD = 30%", "pgd=20", "clean=85"]) == {"pgd": 30, "clean": 85}
 
 
 @on_sqlite
@@ -68,21 +68,21 @@ def test_a_baseline_that_is_running_again_is_not_passed_over(service, owner, mon
     owner.base_url = owner.base_url.join("/api/v1")
     monkeypatch.setattr(client.httpx, "Client", lambda **_: owner)
     monkeypatch.setattr(client.time, "sleep", lambda _: simulate(service, skill=0.9))
-    with pytest.raises(gating.typer.Exit) as ended:
-        gating.gate(candidate, baseline="production", json=True)
+    with pytest.raises(gate.typer.Exit) as ended:
+        gate.gate(candidate, baseline="production", json=True)
     assert (ended.value.exit_code, json.loads(capsys.readouterr().out)["verdict"]) == (1, "failed")
 
 
 @pytest.mark.parametrize("typed", ["", " ", "85", "clean 85"])
 def test_a_floor_without_its_score_is_refused(typed):
     with pytest.raises(InputError, match="takes SCORE=PERCENT"):
-        gating.floors_of([typed])
+        gate.floors_of([typed])
 
 
 def test_a_floor_that_may_be_a_fraction_is_refused():
-    assert gating.floors_of(["pgd=0.5%", "clean=1"]) == {"pgd": 0.5, "clean": 1}
+    assert gate.floors_of(["pgd=0.5%", "clean=1"]) == {"pgd": 0.5, "clean": 1}
     with pytest.raises(InputError, match=r"Write 85% or 0\.85%"):
-        gating.floors_of(["clean=0.85"])
+        gate.floors_of(["clean=0.85"])
 
 
 @on_sqlite
@@ -92,7 +92,7 @@ def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, monkeypatch, 
     events = iter(
         [
             lambda: None,
-            lambda: fleet.announce(service, "lacking", busy=False, device="cpu", hashes=[]),
+            lambda: worker_pool.announce(service, "lacking", busy=False, device="cpu", hashes=[]),
             lambda: None,
             lambda: simulate(service),
         ]

@@ -53,8 +53,10 @@ def test_the_gate_passes_a_model_against_itself(served, baseline):
 
 
 def test_idle_threads_soon_leave_the_cores_to_other_processes(served, baseline, monkeypatch):
-    nurseries = [process for process in served.family() if "lcabench.workers.nursery" in process.cmdline()]
-    assert nurseries[0].environ()["GOMP_SPINCOUNT"] == "1000"
+    fork_servers = [
+        process for process in served.family() if "lcabench.workers.sandbox.fork_server" in process.cmdline()
+    ]
+    assert fork_servers[0].environ()["GOMP_SPINCOUNT"] == "1000"
     monkeypatch.setitem(served.environment, "OMP_DISPLAY_ENV", "verbose")
     assert "GOMP_SPINCOUNT = '1000'" in served.run("inspect", RESNET, *DIGITS).stderr
     monkeypatch.setitem(served.environment, "OMP_WAIT_POLICY", "passive")

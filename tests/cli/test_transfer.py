@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from lcabench.benchmark import evaluation, references
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.examples import EXAMPLES
+from lcabench.benchmark.evaluation import local
+from lcabench.benchmark.pretrained import references
+from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.cli import app
 from tests.serving import API, RESNET, Served
 
@@ -58,8 +59,8 @@ def test_an_export_holds_the_weights_that_were_evaluated(tmp_path, monkeypatch):
         shutil.copyfile(EXAMPLES["digits-lcanet"].path, model)
         return evaluate(*arguments, **options)
 
-    model, evaluate = shutil.copyfile(RESNET, tmp_path / "latest.safetensors"), evaluation.evaluate
-    monkeypatch.setattr(evaluation, "evaluate", while_training_goes_on)
+    model, evaluate = shutil.copyfile(RESNET, tmp_path / "latest.safetensors"), local.evaluate
+    monkeypatch.setattr(local, "evaluate", while_training_goes_on)
     files = ("--export", tmp_path / "entry.json", "--export-weights", tmp_path / "entry.safetensors")
     run("evaluate", model, "--track", "digits", "--samples", 2, "--only", "clean", *files)
     assert run("verify", tmp_path / "entry.json").exit_code == 0

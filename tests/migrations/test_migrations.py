@@ -8,7 +8,7 @@ from alembic import command
 from sqlalchemy import MetaData, insert
 
 from lcabench.migrations.upgrade import alembic_config, upgrade
-from lcabench.server import sweeper
+from lcabench.server.queue import sweeper
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
 from tests.serving import API, claim, client_for

@@ -12,10 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS, PGD_SETTINGS
 from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Normalize
-from lcabench.benchmark.protocol import BANDITS, BANDITS_SETTINGS, PGD, PGD_SETTINGS
+from lcabench.benchmark.protocols.protocol import BANDITS, PGD
 from tests.speed.harness import Case, Run, report
 from tests.speed.workload import Workload, checkpoint
 

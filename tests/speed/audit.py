@@ -5,10 +5,11 @@ from functools import partial
 
 import torch
 
-from lcabench.benchmark.audit.attacks import audit
+from lcabench.benchmark.attacks.audit import audit
+from lcabench.benchmark.attacks.classifier import Batch
+from lcabench.benchmark.attacks.norms import Budget
 from lcabench.benchmark.checkpoints.loading import load_model
-from lcabench.benchmark.protocol import PGD
-from lcabench.benchmark.subject import Batch
+from lcabench.benchmark.protocols.protocol import PGD
 from tests.speed.attacks import MEAN, STD, ResNet2B
 from tests.speed.harness import Case, Run, report
 from tests.speed.workload import Workload, checkpoint
@@ -27,8 +28,12 @@ def cases():
 
 def ours(work, cell):
     batch = Batch(work.pixels, work.labels, torch.from_numpy(work.indices))
-    batch = batch[work.subject.correct(batch)]
-    return int(work.subject.correct(batch.at(audit(work.subject, batch, cell).pixels)).sum())
+    batch = batch[work.classifier.correct(batch)]
+    return int(
+        work.classifier.correct(
+            batch.at(audit(work.classifier, batch, Budget(cell.condition, cell.value)).pixels)
+        ).sum()
+    )
 
 
 def autoattack(model, work, cell):

@@ -19,17 +19,17 @@ from rich.table import Table
 from sqlalchemy import func, select
 
 from lcabench import evaluate, export_model, load_model
-from lcabench.benchmark import references
 from lcabench.benchmark.data import datasets, preparation
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.models.presets import describe_resnet
+from lcabench.benchmark.pretrained import references
 from lcabench.benchmark.training import pipeline
 from lcabench.benchmark.training.recipes import get_recipe
-from lcabench.server import evaluations
+from lcabench.server.db.entries import Evaluation, Job
+from lcabench.server.entries import evaluations
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
-from lcabench.server.tables import Evaluation, Job
 from tests.backends import eventually
 from tests.media import write_image, write_video
 from tests.serving import API, Served, client_for, entry, submit

@@ -12,10 +12,11 @@ from functools import partial
 import torch
 from torch import nn
 
+from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS, PGD_SETTINGS
 from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.protocol import BANDITS, BANDITS_SETTINGS, CIFAR10C, CLEAN, CORRUPTION, PGD, PGD_SETTINGS
+from lcabench.benchmark.protocols.protocol import BANDITS, CIFAR10C, CLEAN, CORRUPTION, PGD
 from tests.speed.attacks import with_torchattacks
 from tests.speed.harness import Case, Run, report
 from tests.speed.lca import altered, as_lcapt
@@ -40,7 +41,7 @@ def cases():
 
     @torch.no_grad()
     def agrees(*_):
-        ours, theirs = (model(work.pixels[:2]) for model in (work.subject.model, on_lcapt(work.model, iterations)))
+        ours, theirs = (model(work.pixels[:2]) for model in (work.classifier.model, on_lcapt(work.model, iterations)))
         return bool((ours - theirs).abs().max() < 1e-3 * theirs.abs().max())
 
     def runs():

@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 from sqlalchemy import insert, select
 
-from lcabench.server.tables import RANKED_SCORES, Evaluation
+from lcabench.server.db.entries import RANKED_SCORES, Evaluation
 from tests.backends import embedded, eventually, opened
 from tests.serving import RESNET, Served, client_for, entry, submit
 from tests.speed.workload import checkpoint

@@ -13,8 +13,8 @@ import numpy as np
 from sqlalchemy import func, select
 
 from lcabench.benchmark.data.tracks import FIXED
-from lcabench.server import fleet
-from lcabench.server.tables import Evaluation, Job
+from lcabench.server.db.entries import Evaluation, Job
+from lcabench.server.queue import worker_pool
 from tests.backends import Redis, embedded, eventually, opened, postgres_programs, running_postgres
 from tests.serving import API, RESNET, Served, claim, crowd, submit
 from tests.speed.harness import Case, Run, report
@@ -64,7 +64,9 @@ def claims_in_a_crowd(settings):
     with opened(settings) as service:
         crowd(service, SUBMISSIONS, shards=40)
         for number in range(WORKERS):
-            fleet.announce(service, str(number), busy=True, device="cpu", hashes=fleet.hashes_of(FIXED.values()))
+            worker_pool.announce(
+                service, str(number), busy=True, device="cpu", hashes=worker_pool.hashes_of(FIXED.values())
+            )
         started = time.perf_counter()
         with ThreadPoolExecutor(WORKERS) as pool:
             claimed = dict(pool.map(timed_claim, range(WORKERS)))

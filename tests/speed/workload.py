@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
+from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import CIFAR10
-from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.runner import run_shard
-from lcabench.benchmark.shards import STANDING, Shard
-from lcabench.benchmark.subject import Subject
+from lcabench.benchmark.evaluation.runner import run_shard
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.shards import STANDING, Shard
 
 CHECKPOINTS = Path(__file__).parents[3] / "shared" / "checkpoints"
 
@@ -27,7 +27,7 @@ class Workload:
 
     def __init__(self, model, samples):
         self.model, self.dataset = model, datasets.load(CIFAR10)
-        self.subject = Subject(model, self.dataset, torch.device("cpu"))
+        self.classifier = Classifier(model, self.dataset, torch.device("cpu"))
         self.plan = Plan.of(CIFAR10, "quick", samples=samples, seeds=[0])
         self.indices = self.plan.indices[0]
         self.pixels, self.labels = self.first(samples)
@@ -42,5 +42,5 @@ class Workload:
 
     def standing(self, family):
         """Run one family, and tell for each sample and cell whether the model was right."""
-        measured, _ = run_shard(self.subject, self.dataset, self.plan, Shard(family.name, 0, len(self)))
+        measured, _ = run_shard(self.classifier, self.dataset, self.plan, Shard(family.name, 0, len(self)))
         return torch.from_numpy(measured.outcomes[0] == STANDING)

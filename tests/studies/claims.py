@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from lcabench import evaluate, load_model
-from lcabench.benchmark import references
-from lcabench.benchmark.measurements import Measurements
-from lcabench.benchmark.results import Result, Scores
-from lcabench.benchmark.statistics import Difference, paired
+from lcabench.benchmark.pretrained import references
+from lcabench.benchmark.results.document import Result, Scores
+from lcabench.benchmark.results.measurements import Measurements
+from lcabench.benchmark.results.statistics import Difference, paired
 from lcabench.benchmark.training.recipes import get_recipe
 
 PAGE = Path(__file__).parents[2] / "docs" / "claims.md"

@@ -10,7 +10,7 @@ from axe_playwright_python.sync_playwright import Axe
 from PIL import Image
 from playwright.sync_api import expect
 
-from lcabench.benchmark.examples import EXAMPLES
+from lcabench.benchmark.pretrained.examples import EXAMPLES
 from tests.serving import API, RESNET, Served
 
 AWKWARD = "<b>mine</b> =1+1 50%_a&b 模型 %{x}"

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from lcabench.benchmark import references
+from lcabench.benchmark.pretrained import references
 from tests.serving import Served
 
 
@@ -16,7 +16,7 @@ def served(tmp_path_factory, browser):
 
 
 def test_the_front_page_ranks_the_references(served, open_page):
-    page, shipped = open_page(), references.shipped()
+    page, shipped = open_page(), references.available()
     page.goto("/")
     expect(page.get_by_role("heading", level=1)).to_have_text("CIFAR-10 leaderboard")
     assert page.locator(".ranking .tag", has_text="reduced-scale reference").count() == len(shipped)

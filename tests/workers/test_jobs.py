@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file
 
 from lcabench import evaluate, export_model, load_model
-from lcabench.server import leases
+from lcabench.server.queue import leases
 from lcabench.server.settings import Settings
-from lcabench.workers import processes
-from lcabench.workers.messages import Run
+from lcabench.workers.sandbox import processes
+from lcabench.workers.sandbox.messages import Run
 from tests.backends import embedded, opened
 from tests.benchmark.helpers import linear_model
 from tests.serving import API, RESNET, submit
@@ -107,8 +107,8 @@ def test_an_onnx_graph_arrives_with_its_weights_in_a_second_file(owner, work, tm
 
 
 @pytest.mark.parametrize(("limit", "message"), [({"max_memory": "1MiB"}, "memory"), ({"max_seconds": 1e-3}, "seconds")])
-def test_a_model_over_a_limit_is_stopped_with_the_reason(owner, work, nursery, monkeypatch, limit, message):
-    monkeypatch.setattr(nursery, "_limits", Settings(**limit))
+def test_a_model_over_a_limit_is_stopped_with_the_reason(owner, work, fork_server, monkeypatch, limit, message):
+    monkeypatch.setattr(fork_server, "_limits", Settings(**limit))
     monkeypatch.setattr(processes, "POLL_SECONDS", 0.002)
     submission = submit(owner, RESNET.read_bytes())
     work()
@@ -138,6 +138,6 @@ def test_a_model_that_always_crashes_or_hangs_fails_and_blocks_nobody(owner, wor
     assert owner.get(f"{API}/{behind[0]}").json()["status"] == "done"
 
 
-def test_the_nursery_has_no_thread_that_a_fork_would_lose(nursery):
-    with closing(nursery.fork(watch=lambda: None)) as child:
+def test_the_fork_server_has_no_thread_that_a_fork_would_lose(fork_server):
+    with closing(fork_server.fork(watch=lambda: None)) as child:
         assert psutil.Process(child._process.ppid()).num_threads() == 1

@@ -31,7 +31,7 @@ def test_ctrl_c_stops_everything_and_says_how_to_add_cifar10(tmp_path):
     with closing(Served(tmp_path)) as served:
         served.start()
         assert "lcabench data add cifar10 PATH" in served.greeting
-        eventually(lambda: len(served.family()) == 4)  # the server, a worker, its nursery and a model
+        eventually(lambda: len(served.family()) == 4)  # the server, a worker, its fork_server and a model
         family = served.family()
         served.server.send_signal(signal.SIGINT)
         assert served.server.wait(20) == 0

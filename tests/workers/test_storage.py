@@ -8,18 +8,20 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
-from lcabench.server import sweeper
-from lcabench.server.tables import Job
+from lcabench.server.db.entries import Job
+from lcabench.server.queue import sweeper
 from lcabench.workers.jobs import Jobs
 from lcabench.workers.worker import Worker
 from tests.backends import embedded, on_sqlite, opened
 from tests.serving import API, RESNET, client_for, post, submit
 
 
-def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(bucket, nursery, tmp_path, monkeypatch, session_home):
+def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(
+    bucket, fork_server, tmp_path, monkeypatch, session_home
+):
     with opened(embedded(tmp_path) | {"storage_url": bucket.url}) as service:
         owner, storage = client_for(service, "owner"), service.storage
-        work = Worker(service, Jobs(service, nursery)).drain
+        work = Worker(service, Jobs(service, fork_server)).drain
         preview, refused = submit(owner, RESNET.read_bytes(), preview="true"), submit(owner, b"")
         assert len(storage.names("uploads")) == 2
         work()
@@ -45,10 +47,10 @@ def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(bucket, nursery, 
 
 
 @on_sqlite
-def test_a_worker_with_the_wrong_storage_fails_nobody(backend, service, owner, nursery, tmp_path, caplog):
+def test_a_worker_with_the_wrong_storage_fails_nobody(backend, service, owner, fork_server, tmp_path, caplog):
     submit(owner)
     with opened(backend | {"storage_url": str(tmp_path / "elsewhere")}) as astray:
-        Worker(astray, Jobs(astray, nursery)).drain()
+        Worker(astray, Jobs(astray, fork_server)).drain()
     with service.sessions() as session:
         assert session.execute(select(Job.state, Job.attempt, Job.failures)).one() == ("waiting", 1, 0)
     assert "LCABENCH_STORAGE_URL must be the server's" in caplog.text

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from lcabench import evaluate
-from lcabench.server.tables import INSPECTION, Job, JobState, ResultRow
+from lcabench.server.db.entries import INSPECTION, Job, JobState, ResultRow
 from tests.backends import eventually, on_postgresql
 from tests.serving import API, RESNET, Served, client_for, gone, submit
 
@@ -33,7 +33,7 @@ class Storm:
         """Pause the model in the middle of a job's first attempt, so that the next fault cannot miss."""
         with suppress(psutil.NoSuchProcess):
             held = self.jobs(state=JobState.LEASED, attempt=1)
-            models = [model for nursery in self.worker.children() for model in nursery.children()]
+            models = [model for fork_server in self.worker.children() for model in fork_server.children()]
             # One that has only just been forked has not yet arranged to die with its parent.
             models = [
                 each for each in models if each.status() == psutil.STATUS_RUNNING and each.cpu_times().user > 0.01

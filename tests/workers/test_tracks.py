@@ -11,10 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.preparation import add_own
 from lcabench.benchmark.data.tracks import all_tracks
-from lcabench.benchmark.gate import decide
-from lcabench.benchmark.measurements import Measurements
-from lcabench.benchmark.results import Portrait, Result
-from lcabench.server import evaluations, leases, sweeper
+from lcabench.benchmark.results.document import LcaReport, Result
+from lcabench.benchmark.results.gate import decide
+from lcabench.benchmark.results.measurements import Measurements
+from lcabench.server.entries import evaluations
+from lcabench.server.queue import leases, sweeper
 from tests.backends import on_sqlite
 from tests.media import colour_videos, solid, write_video
 from tests.serving import API, post, submit
@@ -34,8 +35,8 @@ def colour_reader(side=8):
 
 
 @pytest.fixture
-def folder(tmp_path, nursery):
-    """The track is added after the workers' nursery has started."""
+def folder(tmp_path, fork_server):
+    """The track is added after the workers' fork_server has started."""
     colour_videos(tmp_path / "set")
     (tmp_path / "set" / "=green" / "broken.avi").touch()
     add_own("mine", tmp_path / "set", size=8)
@@ -143,7 +144,7 @@ def test_an_own_tracks_pictures_are_for_administrators_until_it_is_shown(service
     work()
     with service.sessions.begin() as session:
         evaluation = evaluations.lock(session, entry)
-        drawn = Portrait(sparsity=0, reconstruction_error=0, dictionary="", inputs="INPUTS", reconstructions="REBUILT")
+        drawn = LcaReport(sparsity=0, reconstruction_error=0, dictionary="", inputs="INPUTS", reconstructions="REBUILT")
         evaluation.inspection = evaluation.inspection.model_copy(update={"portrait": drawn})
     assert list(map(pictures, (stranger, owner, admin))) == [{False}, {False}, {True}]
     service.settings.shown_tracks = {"mine"}

@@ -25,8 +25,8 @@ from lcabench.benchmark.lca.sparse.bands import (
 )
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, Integers, aligned
 from lcabench.benchmark.lca.sparse.schedule import Schedule
-from lcabench.benchmark.native.simd import kernel
-from lcabench.benchmark.native.team import Seat, meet
+from lcabench.benchmark.runtime.native.simd import kernel
+from lcabench.benchmark.runtime.native.team import Seat, meet
 
 
 class Backward(NamedTuple):

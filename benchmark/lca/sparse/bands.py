@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, aligned
 from lcabench.benchmark.lca.sparse.products import PANEL, PANEL_POSITIONS, gather, project, scatter
-from lcabench.benchmark.native.simd import kernel, large_kernel
-from lcabench.benchmark.native.team import Seat
+from lcabench.benchmark.runtime.native.simd import kernel, large_kernel
+from lcabench.benchmark.runtime.native.team import Seat
 
 ZERO, ONE = np.float32(0), np.float32(1)  # numba would widen a plain number, and the arithmetic with it, to 64 bits
 BIT = np.uint64(1)  # and would make the result of a signed and an unsigned integer signed

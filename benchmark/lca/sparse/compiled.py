@@ -11,9 +11,9 @@ from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.sparse import backward, forward
 from lcabench.benchmark.lca.sparse.layout import pack_dictionary, plan_grid
 from lcabench.benchmark.lca.sparse.schedule import plan_schedule
-from lcabench.benchmark.native import team
-from lcabench.benchmark.native.caching import compile_cached
-from lcabench.benchmark.native.simd import Function
+from lcabench.benchmark.runtime.native import team
+from lcabench.benchmark.runtime.native.caching import compile_cached
+from lcabench.benchmark.runtime.native.simd import Function
 
 CANVAS, CODE, TAPE, PAGES = numba.float32[::1], numba.float32[:, ::1], numba.uint32[::1], numba.int64[:, :, ::1]
 

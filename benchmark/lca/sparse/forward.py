@@ -5,21 +5,21 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lcabench.benchmark.lca.dynamics import WATCHED_STEPS
-from lcabench.benchmark.lca.sparse import insiders, outsiders
+from lcabench.benchmark.lca.sparse import idle_units, working_set
 from lcabench.benchmark.lca.sparse.bands import ENTRY, ZERO, Listing, add_pictures, copy, fill, listed, owned, share
-from lcabench.benchmark.lca.sparse.insiders import Insiders
+from lcabench.benchmark.lca.sparse.idle_units import MISSED, OVERFLOWED, PROVEN, IdleUnits
 from lcabench.benchmark.lca.sparse.layout import Dictionary, Floats, Grid, Indices, Integers, aligned
-from lcabench.benchmark.lca.sparse.outsiders import MISSED, OVERFLOWED, PROVEN, Outsiders
 from lcabench.benchmark.lca.sparse.schedule import Schedule
-from lcabench.benchmark.native.simd import kernel, squared_sum
-from lcabench.benchmark.native.team import Seat, meet
+from lcabench.benchmark.lca.sparse.working_set import WorkingSet
+from lcabench.benchmark.runtime.native.simd import kernel, squared_sum
+from lcabench.benchmark.runtime.native.team import Seat, meet
 
 
 class Forward(NamedTuple):
     """Working memory for one sample at a time."""
 
-    insiders: Insiders
-    outsiders: Outsiders
+    insiders: WorkingSet
+    outsiders: IdleUnits
     canvas: Floats
     residual: Floats  # in each band's window, at the start of the block
     verdicts: Integers
@@ -28,8 +28,8 @@ class Forward(NamedTuple):
     @classmethod
     def allocate(cls, grid: Grid, dictionary: Dictionary) -> Self:
         return cls(
-            insiders=Insiders.allocate(grid, dictionary),
-            outsiders=Outsiders.allocate(grid, dictionary),
+            insiders=WorkingSet.allocate(grid, dictionary),
+            outsiders=IdleUnits.allocate(grid, dictionary),
             canvas=grid.canvas(),
             residual=grid.windows(),
             verdicts=np.zeros(len(grid.places), np.int64),
@@ -57,7 +57,7 @@ def solve(
     for block in range(len(schedule.bounds) - 1):
         first, last = schedule.bounds[block], schedule.bounds[block + 1]
         for band in share(grid, seat):
-            outsiders.forecast(grid, dictionary.norms, schedule, memory.outsiders, band, block)
+            idle_units.forecast(grid, dictionary.norms, schedule, memory.outsiders, band, block)
         verdict = MISSED
         while verdict == MISSED:
             verdict = _attempt(grid, dictionary, schedule, memory, seat, first, last)
@@ -86,7 +86,7 @@ def _begin(grid: Grid, dictionary: Dictionary, memory: Forward, seat: Seat, canv
     for band in share(grid, seat):
         copy(memory.canvas[band * grid.pitch :], memory.residual[band, : grid.window])
         fill(memory.misfit[band], ZERO)
-        outsiders.reset(grid, dictionary, memory.outsiders, band, memory.residual[band])
+        idle_units.reset(grid, dictionary, memory.outsiders, band, memory.residual[band])
 
 
 @kernel
@@ -96,24 +96,26 @@ def _attempt(
     """Step the claimed units through the block, and give the team's verdict on the others."""
     inside, outside, steps = memory.insiders, memory.outsiders, last - first
     for band in share(grid, seat):
-        outsiders.give_up_claimed(grid, dictionary, outside, inside.listing, band)
-        insiders.begin(grid, dictionary, schedule, inside, band, outside.potential[band], memory.residual[band])
-        insiders.step(schedule, inside, band)
+        idle_units.give_up_claimed(grid, dictionary, outside, inside.listing, band)
+        working_set.begin(grid, dictionary, schedule, inside, band, outside.potential[band], memory.residual[band])
+        working_set.step(schedule, inside, band)
     for done in range(1, steps):
-        insiders.paint_change(grid, dictionary, inside, seat)
+        working_set.paint_change(grid, dictionary, inside, seat)
         for band in share(grid, seat):
             _watch(grid, schedule, memory, band, first + done)
-            outsiders.track(schedule, outside, band, inside.change[band], done, steps)
-            insiders.feel_change(grid, dictionary, inside, band)
-            insiders.step(schedule, inside, band)
+            idle_units.track(schedule, outside, band, inside.change[band], done, steps)
+            working_set.feel_change(grid, dictionary, inside, band)
+            working_set.step(schedule, inside, band)
     for band in share(grid, seat):
-        memory.verdicts[band] = outsiders.check(grid, dictionary, schedule, outside, band, memory.residual[band], steps)
+        memory.verdicts[band] = idle_units.check(
+            grid, dictionary, schedule, outside, band, memory.residual[band], steps
+        )
     meet(seat)
     verdict = PROVEN
     for each in memory.verdicts:
         verdict = max(verdict, each)
     for band in share(grid, seat) if verdict == MISSED else range(0):
-        outsiders.claim_missed(grid, dictionary.norms, schedule, outside, band, steps)
+        idle_units.claim_missed(grid, dictionary.norms, schedule, outside, band, steps)
     meet(seat)
     return verdict
 
@@ -124,8 +126,8 @@ def _finish(
 ) -> None:
     """Move every potential, and the residual, to the end of the block."""
     for band in share(grid, seat):
-        outsiders.commit(schedule, memory.outsiders, memory.insiders.listing, band, last - first)
-        insiders.paint_afresh(grid, dictionary.tiles, schedule, memory.insiders, band)
+        idle_units.commit(schedule, memory.outsiders, memory.insiders.listing, band, last - first)
+        working_set.paint_afresh(grid, dictionary.tiles, schedule, memory.insiders, band)
     meet(seat)
     for band in share(grid, seat):
         copy(memory.canvas[band * grid.pitch :], memory.residual[band, : grid.window])

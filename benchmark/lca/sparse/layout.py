@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.lca.sparse.products import GROUPED, PANEL, PANEL_POSITIONS, TILE_SHAPES
-from lcabench.benchmark.native.simd import LANES
+from lcabench.benchmark.runtime.native.simd import LANES
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.uint32]

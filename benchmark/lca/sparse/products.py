@@ -10,7 +10,7 @@ from functools import reduce
 
 from llvmlite import ir
 
-from lcabench.benchmark.native.simd import FLOAT, INDEX, INT32, LANES, SHORTS, VECTOR, WHOLES, Code, emitted
+from lcabench.benchmark.runtime.native.simd import FLOAT, INDEX, INT32, LANES, SHORTS, VECTOR, WHOLES, Code, emitted
 
 REGISTERS = 12  # what a tile or a panel may occupy, of the 16 that AVX2 has
 TALLEST = 7  # taller tiles are rarely wanted, and each shape takes time to compile

@@ -23,7 +23,7 @@ from lcabench.benchmark.lca.sparse.layout import (
 )
 from lcabench.benchmark.lca.sparse.products import gather_rounded, scatter_rounded
 from lcabench.benchmark.lca.sparse.schedule import Schedule
-from lcabench.benchmark.native.simd import kernel, largest_size
+from lcabench.benchmark.runtime.native.simd import kernel, largest_size
 
 LARGEST_SUM = 2**31 - 1
 SPREAD = np.float32(3)  # about how much an error in the code grows on its way into its neighbours' drives

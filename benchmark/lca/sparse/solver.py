@@ -15,7 +15,7 @@ from lcabench.benchmark.lca.sparse.backward import Backward
 from lcabench.benchmark.lca.sparse.forward import Forward
 from lcabench.benchmark.lca.sparse.layout import Indices, Integers, code_sides, pack_dictionary, plan_grid
 from lcabench.benchmark.lca.sparse.schedule import plan_schedule
-from lcabench.benchmark.native import team
+from lcabench.benchmark.runtime.native import team
 
 Memory = TypeVar("Memory")
 

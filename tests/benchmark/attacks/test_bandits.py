@@ -2,11 +2,12 @@ import numpy as np
 import torch
 
 from lcabench.benchmark.attacks.bandits import bandits
+from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.attacks.losses import log_odds_of_error
+from lcabench.benchmark.attacks.settings import BanditsSettings
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import UCF101
-from lcabench.benchmark.protocol import BANDITS, BanditsSettings
-from lcabench.benchmark.subject import Subject
+from lcabench.benchmark.protocols.protocol import BANDITS
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 from tests.media import ColourReader
 
@@ -34,19 +35,21 @@ def test_it_needs_no_gradient(digits):
 def test_it_spends_exactly_its_queries_and_stays_within_its_radius(digits):
     seen = []
     model = Wrapped(linear_model(), before=lambda pixels: (seen.append(len(pixels)), pixels)[1])
-    subject, batch = Subject(model, digits, CPU), batch_of(digits, range(3))
+    classifier, batch = Classifier(model, digits, CPU), batch_of(digits, range(3))
     seen.clear()
     radii = torch.tensor([0.01, 0.05, 0.1])
-    proposal = bandits(subject, batch, radii, log_odds_of_error, stop_early=False)
+    proposal = bandits(classifier, batch, radii, log_odds_of_error, stop_early=False)
     assert sum(seen) == 3 * 400
     assert torch.allclose((proposal.pixels - batch.pixels).flatten(1).abs().amax(1), radii)
 
 
 def test_it_moves_all_frames_of_a_clip_alike():
     clips = Dataset(UCF101, np.full((2, *UCF101.shape), 128, np.uint8), np.zeros(2, np.int64))
-    subject = Subject(ColourReader(np.random.default_rng(0).integers(256, size=(101, 3))), clips, CPU)
+    classifier = Classifier(ColourReader(np.random.default_rng(0).integers(256, size=(101, 3))), clips, CPU)
     batch, radii = batch_of(clips, [0]), torch.tensor([0.05])
-    found = bandits(subject, batch, radii, log_odds_of_error, stop_early=False, settings=BanditsSettings(queries=20))
+    found = bandits(classifier, batch, radii, log_odds_of_error, stop_early=False, settings=BanditsSettings(queries=20))
     assert found.pixels.equal(found.pixels[:, :, :1].expand_as(found.pixels))
-    before, after = (log_odds_of_error(subject.logits(batch.at(x)), batch.labels) for x in (batch.pixels, found.pixels))
+    before, after = (
+        log_odds_of_error(classifier.logits(batch.at(x)), batch.labels) for x in (batch.pixels, found.pixels)
+    )
     assert after > before

@@ -5,11 +5,11 @@ from art.attacks.evasion import ProjectedGradientDescent
 from art.estimators.classification import PyTorchClassifier
 from torch import nn
 
+from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
 from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
-from lcabench.benchmark.protocol import PGD
-from lcabench.benchmark.subject import Subject
+from lcabench.benchmark.protocols.protocol import PGD
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 
 
@@ -48,8 +48,8 @@ def test_no_more_stand_than_under_art_on_resnet20(cifar10, resnet20):
 @pytest.mark.parametrize("cell", [PGD.cells[4], PGD.cells[7]], ids=["linf", "l2"])
 def test_the_papers_rules_give_arts_images(digits, cell):
     model, batch = linear_model(), batch_of(digits, range(40))
-    subject = Subject(model, digits, CPU)
-    ours = pgd(subject, batch, NORMS[cell.condition], cell.value, cross_entropy, stop_early=False).pixels
+    classifier = Classifier(model, digits, CPU)
+    ours = pgd(classifier, batch, NORMS[cell.condition], cell.value, cross_entropy, stop_early=False).pixels
     assert torch.allclose(ours, art_pgd(model, batch, cell), atol=cell.value / 10)
 
 

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lcabench import export_model, load_model
+from lcabench.benchmark.acceleration.optimise import optimised
 from lcabench.benchmark.checkpoints.classes import classes_in
 from lcabench.benchmark.checkpoints.settings import parse_settings, spell
 from lcabench.benchmark.data import tracks
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import DIGITS, UCF101
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.examples import EXAMPLES
-from lcabench.benchmark.models.optimise import optimised
+from lcabench.benchmark.pretrained.examples import EXAMPLES
 from tests.benchmark.checkpoints import authors
 
 NAMES = ("a", "b", "c", "f", "d", "e", "g", "h", "i", "j")  # a cycle of three, which is not its own inverse

@@ -5,9 +5,9 @@ import json
 import pytest
 import torch
 
+from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.checkpoints.loading import convert, open_converted
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.subject import Subject
 from tests.benchmark.checkpoints.authors import sources, values
 from tests.benchmark.helpers import CPU, batch_of
 
@@ -56,7 +56,7 @@ def test_a_state_dict_gets_its_count_with_no_settings(shared, manifest, cifar10,
 def test_the_lcanet_gives_lcapts_logits_as_loaded_and_as_evaluated(shared, cifar10, opened):
     expected = torch.tensor(json.loads((shared / "expected" / "lcanet_small_logits.json").read_text())["logits"])
     network, batch = opened(shared / "checkpoints" / "lcanet_small.pt", dataset=cifar10), batch_of(cifar10, range(24))
-    for logits in (network(batch.pixels), Subject(network, cifar10, CPU).logits(batch)):
+    for logits in (network(batch.pixels), Classifier(network, cifar10, CPU).logits(batch)):
         torch.testing.assert_close(logits, expected, rtol=0, atol=2e-3)
 
 

@@ -31,7 +31,7 @@ LAYOUTS = {
 
 @pytest.fixture
 def clips(stripes, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("lcabench.benchmark.checkpoints.evidence.constants.PATCH_WORK", 3 * 10**9)  # so it samples
+    monkeypatch.setattr("lcabench.benchmark.checkpoints.inference.constants.PATCH_WORK", 3 * 10**9)  # so it samples
     return stripes
 
 

@@ -7,16 +7,16 @@ import pytest
 import torch
 from torch import nn
 
+from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.data.cifar10c import CORRUPTIONS
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.measurements import Measurements
-from lcabench.benchmark.plan import Plan
-from lcabench.benchmark.runner import run_shard
-from lcabench.benchmark.shards import STANDING, Shard
-from lcabench.benchmark.subject import Subject
+from lcabench.benchmark.evaluation.runner import run_shard
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.shards import STANDING, Shard
+from lcabench.benchmark.results.measurements import Measurements
 from tests.benchmark.helpers import CPU, Wrapped
 
 SIZE = 3
@@ -126,7 +126,7 @@ class TestOfficial:
 
         reads_a_pixel = Wrapped(nn.Flatten(), after=lambda pixels: -(255 * pixels[:, :1] - torch.arange(10)).abs())
         shard = Shard("cifar10c_other", 0, SIZE)
-        measured, _ = run_shard(Subject(reads_a_pixel, DATASET, CPU), DATASET, plan, shard)
+        measured, _ = run_shard(Classifier(reads_a_pixel, DATASET, CPU), DATASET, plan, shard)
         measurements = Measurements.of(plan, [measured])
         assert {row.condition for row in measurements.rows() if row.correct} == {cifar10c.OTHERS[DATASET.labels[0]]}
         for family in before.hashes:

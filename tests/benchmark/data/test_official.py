@@ -13,7 +13,7 @@ from lcabench.benchmark.data import datasets, official, preparation
 from lcabench.benchmark.data.decoding import frames
 from lcabench.benchmark.data.tracks import HMDB51, UCF101, get_track
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.protocols.plan import Plan
 from tests.media import ColourReader, solid, write_video
 
 pytestmark = pytest.mark.usefixtures("empty_home")

@@ -16,7 +16,7 @@ from lcabench.benchmark.data import caching, datasets, decoding, folders
 from lcabench.benchmark.data.preparation import add_own
 from lcabench.benchmark.data.tracks import all_tracks, cache_file, get_track
 from lcabench.benchmark.errors import InputError, MissingDataError
-from lcabench.benchmark.plan import Plan
+from lcabench.benchmark.protocols.plan import Plan
 from lcabench.cli.data import app
 from tests.media import solid, write_image, write_video
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from lcabench.benchmark import lca
-from lcabench.benchmark.native.simd import LANES
+from lcabench.benchmark.runtime.native.simd import LANES
 
 SCRIPT = """
 import sys
@@ -24,7 +24,7 @@ def refuse_writes(name, arguments):
 sys.dont_write_bytecode = True
 sys.addaudithook(refuse_writes)
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
-from lcabench.benchmark.native.simd import LANES
+from lcabench.benchmark.runtime.native.simd import LANES
 
 torch.manual_seed(0)
 with event.install_recorder("numba:compile") as working:

@@ -10,7 +10,7 @@ from lcabench.benchmark.lca.dynamics import Dynamics
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d, unit_norm
 from lcabench.benchmark.lca.sparse import layout, schedule
 from lcabench.benchmark.lca.sparse.solver import SparseLCA
-from lcabench.benchmark.native import team
+from lcabench.benchmark.runtime.native import team
 
 
 @pytest.fixture

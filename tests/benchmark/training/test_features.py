@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from skimage.filters import gabor_kernel
 
 from lcabench import load_model
-from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.description import VOneFrontend
 from lcabench.benchmark.models.frontends import VOneCells, VOneNoise
+from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.benchmark.training import codes
 from lcabench.benchmark.training.augmentation import mirrored, shifted
 from lcabench.benchmark.training.dictionaries import hebbian_change

@@ -10,8 +10,8 @@ from lcabench.benchmark.checkpoints import loading
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.examples import EXAMPLES
 from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.benchmark.training.pipeline import Sources, train
 from lcabench.benchmark.training.recipe import DictionaryRecipe, PGDAdversary
 from lcabench.benchmark.training.recipes import get_recipe

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from lcabench import load_model
 from lcabench.benchmark.data import datasets, preparation
 from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.evaluation.lca_report import report_on_lca
 from lcabench.benchmark.models.network import skeleton
-from lcabench.benchmark.portrait import portray
 from lcabench.benchmark.training import classifiers
 from lcabench.benchmark.training.pipeline import Sources, train
 from lcabench.benchmark.training.recipe import BanditsAdversary, DictionaryRecipe
@@ -92,8 +92,8 @@ def test_the_papers_rate_warms_up_and_then_drops_tenfold_each_quarter():
 def test_an_epoch_takes_one_clip_of_each_video_and_bandits_spends_its_radius(monkeypatch):
     seen, bandits = [], classifiers.bandits
 
-    def watched(subject, batch, *args, **options):
-        proposal = bandits(subject, batch, *args, **options)
+    def watched(classifier, batch, *args, **options):
+        proposal = bandits(classifier, batch, *args, **options)
         seen.append((batch, proposal.pixels))
         return proposal
 
@@ -139,7 +139,7 @@ def test_the_command_draws_a_dictionary_and_the_portrait_shows_clips(stripes, tm
     run("lca-dictionary", "--updates", 10, "--output", dictionary := tmp_path / "features.safetensors")
     assert Image.open(tmp_path / "features.png").size == (4 * (3 * 5 * 6 + 1) - 1, 4 * (5 * 6 + 1) - 1)
     run("lcanet-0.5", "--epochs", 1, "--dictionary", dictionary, "--output", tmp_path / "model")
-    portrait = portray(load_model(tmp_path / "model"), stripes)
+    portrait = report_on_lca(load_model(tmp_path / "model"), stripes)
     assert 0.3 < portrait.sparsity < 1
     assert 0 < portrait.reconstruction_error < 1
 

@@ -1,0 +1,42 @@
+"""Several passes of a randomised model over one sample."""
+
+from torch import Tensor, nn
+
+from lcabench.benchmark.acceleration.cpu.inspection import is_plain
+from lcabench.benchmark.models.frontends import VOneNoise
+from lcabench.benchmark.models.network import Network
+
+
+class SharedStart(nn.Module):
+    """A model in two halves, of which only the second draws noise."""
+
+    def __init__(self, steady: nn.Module, noisy: nn.Module) -> None:
+        super().__init__()
+        self.steady, self.noisy = steady, noisy
+
+    def forward(self, pixels: Tensor, passes: int = 1) -> Tensor:
+        logits: Tensor = self.noisy(_times(self.steady(pixels), passes))
+        return logits
+
+
+def split_at_noise(model: nn.Module) -> tuple[nn.Module, nn.Module] | None:
+    """The halves of a VOneNet, whose filters would otherwise take half the time of every pass."""
+    if type(model) is not Network or not isinstance(model.frontend, nn.Sequential):
+        return None
+    *steady, last = model.frontend
+    if not (isinstance(last, VOneNoise) and is_plain(model) and is_plain(model.frontend)):
+        return None
+    normalize, _, *rest = model.children()
+    return nn.Sequential(normalize, *steady), nn.Sequential(last, *rest)
+
+
+def repeated(model: nn.Module, sample: Tensor, passes: int) -> Tensor:
+    """The model's answers to a batch of one, so many times over. A batch of any size may take one pass."""
+    if isinstance(model, SharedStart):
+        return model.forward(sample, passes)
+    output: Tensor = model(_times(sample, passes).clone())  # some models normalise their input in place
+    return output
+
+
+def _times(batch: Tensor, passes: int) -> Tensor:
+    return batch.expand(passes * len(batch), *batch.shape[1:])

@@ -1,0 +1,202 @@
+"""A model as the protocol sees it: logits and input gradients for any number of samples."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from lcabench.benchmark.acceleration.optimise import optimised, runs_in_flat_memory
+from lcabench.benchmark.acceleration.passes import repeated
+from lcabench.benchmark.attacks.settings import PGD_SETTINGS
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.runtime.precision import full_precision
+from lcabench.benchmark.runtime.torch_generators import seeded
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> one value a sample
+T = TypeVar("T")
+
+PROBE_SAMPLES = 16
+CALL_VALUES = 300_000  # bounds the calls that the batch size does not: two clips, or two 224-pixel images
+CPU_BATCH_VALUES = 100_000  # a thread's share of a batch: 32 CIFAR-10 images, whose activations stay in cache
+FLAT_MEMORY_FACTOR = 6  # larger batches spread the cost of each call, where they keep no more activations
+GPU_BATCH_VALUES = 1_600_000  # halved until it fits the card
+GPU_LEAST_BATCH = 32  # for large samples
+ROUNDING = 1e-5  # a change in the logits below this share of the largest is not behaviour
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Tensor
+    labels: Tensor
+    keys: Tensor  # one draw key a sample, on the host, where the generators are
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        keys = self.keys[rows if isinstance(rows, slice) else rows.cpu()]
+        return replace(self, pixels=self.pixels[rows], labels=self.labels[rows], keys=keys)
+
+    def at(self, pixels: Tensor, draw: int = 0) -> Self:
+        """The same samples with other pixels. A randomised model draws other noise for each value of `draw`."""
+        return replace(self, pixels=pixels, keys=self.keys ^ draw)
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        return cls(*(torch.cat([getattr(batch, name) for batch in batches]) for name in ("pixels", "labels", "keys")))
+
+
+def is_correct(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.argmax(dim=1) == labels) & ~logits.isnan().any(dim=1)
+
+
+def best_device(name: str | None = None) -> torch.device:
+    """The named device, or the GPU when there is one."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if name != "cpu" else []
+    wanted = (name or ("cuda" if gpus else "cpu")).strip().lower()
+    if (wanted := "cuda:0" if wanted == "cuda" else wanted) not in ["cpu", *gpus]:
+        raise InputError(f"There is no device {name!r} here. Choose from {', '.join(['cpu', *gpus])}.")
+    return torch.device(wanted)
+
+
+class Classifier:
+    """Runs a model that is in evaluation mode and already on `device`. If it is `frozen`, a faster copy runs."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        dataset: Dataset,
+        device: torch.device,
+        batch_size: int | None = None,
+        *,
+        frozen: bool = True,
+    ) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"The batch size must be at least 1, not {batch_size}.")
+        self.model, self.device = model, device
+        self._gives_probabilities = False
+        values = dataset.images[0].size
+        probe = torch.from_numpy(dataset.pixels(slice(min(PROBE_SAMPLES, max(2, CALL_VALUES // values))))).to(device)
+        if device.type == "cuda":
+            self.batch_size = batch_size or max(GPU_LEAST_BATCH, GPU_BATCH_VALUES // values)
+        else:
+            self.batch_size = batch_size or max(1, CPU_BATCH_VALUES * torch.get_num_threads() // values)
+        with full_precision(device), self.seeded(0):  # seeded, so that the caller's own generator is left as it was
+            self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
+            self.model = optimised(model, probe) if frozen else model
+        if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
+            self.batch_size *= FLAT_MEMORY_FACTOR
+        self.seconds_per_pass = self._time(probe)
+
+    @property
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+
+    @torch.no_grad()
+    def logits(self, batch: Batch) -> Tensor:
+        return torch.cat(self._in_chunks(batch, lambda chunk: self._forward(chunk.pixels)))
+
+    def correct(self, batch: Batch) -> Tensor:
+        return is_correct(self.logits(batch), batch.labels)
+
+    def gradient(self, batch: Batch, loss: Loss, *, repaired: bool = True) -> tuple[Tensor, Tensor]:
+        """The logits, and the loss's gradient in the pixels. For a randomised model, both are means over passes."""
+        logits, gradients = zip(*self._in_chunks(batch, lambda chunk: self._backward(chunk, loss)), strict=True)
+        gradient = torch.cat(gradients)
+        return torch.cat(logits), gradient.nan_to_num_(0.0) if repaired else gradient
+
+    def wrapped(self, wrapper: Callable[[nn.Module], nn.Module]) -> Self:
+        """This classifier, with its model inside a module that computes the same function."""
+        classifier = copy.copy(self)
+        classifier.model = wrapper(self.model)
+        return classifier
+
+    def _in_chunks(self, batch: Batch, compute: Callable[[Batch], T]) -> list[T]:
+        results: list[T] = []
+        if self.randomised:
+            # Alone and freshly seeded, a sample meets the same noise whatever batch or shard it is in.
+            for row, key in enumerate(batch.keys.tolist()):
+                with self.seeded(key):
+                    results.append(compute(batch[row : row + 1]))
+            return results
+        start = 0
+        while chunk := batch[start : start + self.batch_size]:
+            try:
+                results.append(compute(chunk))
+                start += len(chunk)
+            except torch.OutOfMemoryError:
+                if len(chunk) == 1:
+                    raise
+                self.batch_size = len(chunk) // 2
+        return results
+
+    def _forward(self, pixels: Tensor, passes: int = 1) -> Tensor:
+        output = repeated(self.model, pixels, passes)
+        return output.clamp_min(torch.finfo(output.dtype).tiny).log() if self._gives_probabilities else output
+
+    def _backward(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
+        if not self.randomised:
+            return self._differentiate(chunk, loss)
+        passes, step = PGD_SETTINGS.gradient_passes, max(1, CALL_VALUES // chunk.pixels.numel())
+        parts = [self._differentiate(chunk, loss, min(step, passes - done)) for done in range(0, passes, step)]
+        logits, gradient = (torch.cat(each).sum(0, True) / passes for each in zip(*parts, strict=True))
+        return logits, gradient
+
+    @torch.enable_grad()
+    def _differentiate(self, chunk: Batch, loss: Loss, passes: int = 1) -> tuple[Tensor, Tensor]:
+        pixels = chunk.pixels.detach().requires_grad_()
+        logits = self._forward(pixels, passes)
+        total = loss(logits, chunk.labels.repeat_interleave(passes, dim=0)).sum()
+        # A model that cuts the tape has a gradient of zero, which the checks then notice.
+        (gradient,) = torch.autograd.grad(
+            total if total.requires_grad else 0 * pixels.sum(), pixels, materialize_grads=True
+        )
+        return logits.detach(), gradient
+
+    def seeded(self, key: int) -> AbstractContextManager[None]:
+        return seeded(key, self.device)
+
+    @torch.no_grad()
+    def _answer(self, probe: Tensor, key: int) -> Tensor:
+        with self.seeded(key):
+            return self._forward(probe)
+
+    def _observe(self, probe: Tensor, classes: int) -> tuple[bool, bool]:
+        """Check the model's answers, and tell whether it is randomised and whether it gives probabilities."""
+        first = self._answer(probe, key=0)
+        if not isinstance(first, Tensor) or first.shape != (len(probe), classes):
+            found = f"shape {tuple(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
+            raise InputError(f"The model must answer {len(probe)} samples with {classes} logits each, not {found}.")
+        if first.isnan().any():
+            raise InputError("The model's output for clean test samples contains NaN.")
+        rounding = ROUNDING * first.nan_to_num(posinf=0, neginf=0).abs().max()
+
+        def differs(answer: Tensor, rows: slice = slice(None)) -> bool:
+            return bool(((answer[rows] - first[rows]).nan_to_num().abs() > rounding).any())
+
+        randomised = differs(self._answer(probe, key=1))
+        other_mates = probe.clone()
+        other_mates[1::2] = 1 - probe[1::2] / 2
+        # Noise that torch's seed does not fix would pass for an effect of the mates.
+        repeatable = not (randomised and differs(self._answer(probe, key=0)))
+        if repeatable and differs(self._answer(other_mates, key=0), slice(0, None, 2)):
+            raise InputError(
+                "The model's answer for an image depends on the other images in its batch, so it has no score. "
+                "Use batch-norm's running statistics, and take no mean, maximum or softmax across the batch."
+            )
+        return randomised, bool((first >= 0).all() and ((first.sum(dim=1) - 1).abs() < 1e-4).all())
+
+    def _time(self, probe: Tensor) -> float:
+        probe = probe[:1] if self.randomised else probe
+        seconds = []
+        for _ in range(2):  # the first pass may still be choosing kernels
+            started = time.perf_counter()
+            self._answer(probe, key=0).cpu()
+            seconds.append(time.perf_counter() - started)
+        return min(seconds) / len(probe)

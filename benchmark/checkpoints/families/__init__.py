@@ -1,5 +1,0 @@
-"""One reader for each family of architectures. A reader answers None to a network of another family."""
-
-from lcabench.benchmark.checkpoints.families import densenet, resnet
-
-READERS = (densenet.read, resnet.read)

@@ -1,0 +1,123 @@
+"""Settling mean and std for a network whose first layer is a convolution."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.inference.constants import DEEPMIND, Constants, FirstLayer, Fit, in_use
+from lcabench.benchmark.checkpoints.inference.fingerprint import is_blank, recorded
+from lcabench.benchmark.checkpoints.inference.images import AUGMENTATIONS, enlarged, standardised, view
+from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply
+from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import ConvNet, ResNet
+from lcabench.benchmark.models.network import skeleton
+
+EXACT = 0.03  # the misfit that sampling alone leaves
+MOST_TAPS = {4: 15 * 15, 5: 7 * 7 * 7}  # by the kernel's rank; the patches' covariance grows with their square
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    fit: Fit | None = None  # of the constants that training seems to have used, which declared ones need not be
+    is_clear: bool = False  # whether the first batch-norm singles out one set
+    inferred: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str]) -> Normalisation:
+    declared = apply(model.description, settings)
+    given = Constants(declared.mean, declared.std)
+    wanted = [key for key in CONSTANTS if key in model.undecided and key not in settings]
+    if (first := _first_layer(model, dataset)) is None:
+        if wanted:
+            raise ask_for_constants("its batch-norm statistics do not tell")
+        return Normalisation()
+    standing = first.contenders(in_use(dataset.track))
+    if len(standing) != 1 or standing[0].misfit > EXACT:
+        sets = [given, *in_use(dataset.track)]
+        if "frontend" not in settings:
+            _ask_about_standardisation(first, sets)
+        if "claimed_accuracy" not in settings:
+            _refuse_other_input(first, sets)
+    if not wanted:
+        return _confirm(first.best([given]), standing, by_user=any(key in settings for key in CONSTANTS))
+    if len(standing) != 1:
+        options = " or ".join(str(fit.constants) for fit in standing[:3])
+        raise ask_for_constants(f"its statistics fit {options}" if standing else "its statistics fit no usual set")
+    found = standing[0].constants
+    if not found.resembles(replace(given, **{key: getattr(found, key) for key in wanted})):
+        raise InputError(f"Set {wanted[0]} as well: the statistics suggest {found}, which is not what was declared.")
+    if found.resembles(DEEPMIND) and isinstance(declared.backbone, ResNet) and declared.backbone.padding == "end":
+        found = DEEPMIND  # the same to the fingerprint, and what code with this padding uses
+    return Normalisation(standing[0], is_clear=True, inferred={key: found.settings[key] for key in wanted})
+
+
+def ask_for_constants(reason: str) -> InputError:
+    return InputError(
+        f"The file does not record how its input is normalised, and {reason}. Set mean and std to the constants "
+        "of training, or mean=0 and std=1 if the model takes [0, 1] pixels as they are."
+    )
+
+
+def _confirm(given: Fit, standing: list[Fit], by_user: bool) -> Normalisation:
+    if len(standing) != 1 or not standing[0].beats(given) or standing[0].constants.resembles(given.constants):
+        return Normalisation(given if given.is_near else None, is_clear=len(standing) == 1)
+    doubt = f"The batch-norm statistics suggest {standing[0].constants}, not {given.constants}"
+    if not by_user:
+        raise InputError(f"{doubt} as stored in the file. Set mean and std to all that is applied to [0, 1] pixels.")
+    return Normalisation(standing[0], is_clear=True, warnings=[f"{doubt} as declared."])
+
+
+def _ask_about_standardisation(first: FirstLayer, sets: list[Constants]) -> None:
+    """It leaves no keys, and would pass for a smaller std."""
+    none = Constants((0.0,) * len(sets[0].mean), (1.0,) * len(sets[0].mean))
+    fits = {
+        over: replace(first, views=[standardised(x, over) for x in first.views[:2]]).best([none])
+        for over in ("channel", "sample")
+    }
+    over = min(fits, key=lambda over: fits[over].misfit)
+    if fits[over].is_near and _displaces(fits[over], first.best(sets)):
+        raise InputError(
+            f"The batch-norm statistics show that this model standardises each {over} of its input. Set "
+            f"frontend=standardize and frontend.standardize={over}. If it does not, set frontend=none."
+        )
+
+
+def _displaces(fit: Fit, own: Fit) -> bool:
+    return fit.beats(own) or (fit.is_near and 2 * fit.misfit < own.misfit)
+
+
+def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
+    """Either would otherwise pass for other constants or strides."""
+    others = {"enlarges its input": replace(first, views=[enlarged(x, n) for x in first.views[:2] for n in (2, 4)])}
+    if first.weight.shape[1] > 1:
+        others["takes BGR images"] = replace(first, weight=first.weight.flip(1))
+    for habit, other in others.items():
+        if _displaces(other.best(sets), first.best(sets)):
+            raise InputError(
+                f"The batch-norm statistics show that this model {habit}. Put that step inside the module, and upload "
+                "ONNX: `lcabench.export_model(model, 'model.onnx')`. If it does not, set claimed_accuracy to confirm."
+            )
+
+
+def _first_layer(model: Stored, dataset: Dataset) -> FirstLayer | None:
+    net = model.description.backbone
+    if not isinstance(net, ConvNet) or not net.stem or is_blank(model.weights):
+        return None
+    is_factored = bool(net.stem[0].inner)
+    path = f"backbone.stem.conv0{'_space' * is_factored}"
+    weight, bias = model.weights[f"{path}.weight"], model.weights.get(f"{path}.bias")
+    pool_comes_first = net.stem_pool != "none" and not (net.stem_norm or is_factored or net.stem[1:])
+    if pool_comes_first or weight[0, 0].numel() > MOST_TAPS[weight.ndim]:
+        return None
+    in_time = [1 if is_factored else net.time.stem_stride] if net.time else []
+    statistics = recorded(model.weights)
+    first = next(statistics[path] for path, _ in skeleton(model.description).named_modules() if path in statistics)
+    return FirstLayer(
+        weight,
+        bias,
+        (*in_time, net.stem_stride, net.stem_stride),
+        first,
+        [view(dataset, each) for each in AUGMENTATIONS],
+    )

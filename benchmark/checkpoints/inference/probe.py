@@ -1,0 +1,217 @@
+"""Which of two guesses at a network's settings explains its statistics better."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lcabench.benchmark.checkpoints.formats.networks import Weights
+from lcabench.benchmark.checkpoints.inference.fingerprint import recorded
+from lcabench.benchmark.checkpoints.inference.images import View, is_large, shifted
+from lcabench.benchmark.checkpoints.inference.trace import Candidate, Trace
+from lcabench.benchmark.checkpoints.settings import apply, value_of
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.models.description import Description
+from lcabench.benchmark.models.frontends import build_frontend
+
+WORK = 5e9  # multiplications in the longest pass; a count, not a time, so that every machine decides alike
+FEW, MANY = 16, 128  # images
+FEW_CODES, MANY_CODES = 8, 24  # LCA costs more than most backbones
+FEW_LARGE, MANY_LARGE_CODES = 8, 16  # of clips or large images, each of which has many more positions
+WINDOW = 7  # batch-norms that judge a setting, from the unit where it first acts
+# Changes in one batch-norm's residuals. Attacks or drift in training can mimic a smaller one that all channels share,
+# but hardly the clipping of a few.
+VISIBLE, VISIBLE_CLIPPING = 0.015, 0.003
+
+
+@dataclass(frozen=True)
+class Guess:
+    description: Description
+    view: View
+    shifts_code: bool = False  # LCA is slow, so people encode each image once and crop the codes instead
+
+    @property
+    def inlet(self) -> object:
+        """All that decides what enters the backbone."""
+        return self.description.mean, self.description.std, self.description.frontend, self.view, self.shifts_code
+
+    def changed(self, settings: Mapping[str, str]) -> Self:
+        return replace(self, description=apply(self.description, settings))
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How much better one guess fits than another."""
+
+    ratio: float  # the other's misfit over its own
+    z: float  # of the paired differences
+
+    @classmethod
+    def of(cls, own: Tensor, other: Tensor) -> Self:
+        differences = other - own
+        return cls(
+            float((other.sum() + 1e-9) / (own.sum() + 1e-9)), float(differences.sum() / (differences.norm() + 1e-9))
+        )
+
+    def __neg__(self) -> Self:
+        return replace(self, ratio=1 / self.ratio, z=-self.z)
+
+    def at_least(self, ratio: float) -> bool:
+        return self.ratio >= ratio and self.z >= (2 if self.ratio >= 1.3 else 3)
+
+
+IMPOSSIBLE = Lead(math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the recorded statistics lie, on the line from one guess (0) to another (1).
+
+    Least squares looks only in the direction in which the two differ, so it resolves far less than the misfit.
+    """
+
+    share: float
+    error: float
+
+    @classmethod
+    def fit(cls, own: Tensor, changes: Tensor, groups: int | Sequence[int]) -> list[Self]:
+        """For each column of `changes` to the residuals `own`. Those within a group are taken to err together."""
+        inverse = changes.pinverse()
+        shares = -inverse @ own
+        parts = (inverse * (own + changes @ shares)).split(groups, dim=1)
+        errors = torch.stack([part.sum(1) for part in parts]).norm(dim=0)
+        return list(map(cls, shares.tolist(), errors.tolist()))
+
+
+class Probe:
+    """Holds the best guess so far, and measures rivals against it."""
+
+    def __init__(self, weights: Weights, guess: Guess, device: torch.device) -> None:
+        self.weights, self.device, self.recorded = weights, device, recorded(weights)
+        self._inputs: dict[object, Tensor] = {}
+        self._batches: dict[tuple[object, int], Tensor] = {}
+        self._anchors: dict[object, Guess] = {}
+        self.guess, self._candidate, self._traces = guess, self._build(guess), dict[int, Trace]()
+        large = is_large(get_track(guess.description.track))
+        if guess.description.lca or (large and guess.description.frontend):
+            self.few, self.many = FEW_CODES, MANY_LARGE_CODES if large else MANY_CODES
+        else:
+            self.few = FEW_LARGE if large else FEW
+            self.many = self._affordable()
+        self.most = self.many if large else MANY
+
+    def adopt(self, guess: Guess) -> None:
+        self.guess, self._candidate = guess, self._build(guess)
+        self._traces = {self.few: Trace(self._candidate, self._batch(guess, self.few), self._traces.get(self.few))}
+
+    def lead(self, rival: Guess) -> Lead:
+        """Over a rival, by the batch-norms. A few images settle most contests; close ones get more."""
+        candidate = self._build(rival) if rival.inlet == self.guess.inlet else None
+        for count in (self.few, self.many):
+            try:
+                lead = self._contest(candidate, count) if candidate else self._contest_of_inlets(rival, count)
+            except (InputError, RuntimeError):  # LCA diverges, or the maps no longer fit together
+                return IMPOSSIBLE
+            if abs(lead.z) >= 3 and not 1 / 1.5 < lead.ratio < 1.3:
+                break
+        return lead
+
+    def leans_to(self, twin: Guess) -> bool:
+        """Whether the statistics are clearly nearer to a rival whose effect is slight, and builds up with depth."""
+        candidate = self._build(twin)
+        clips = value_of(twin.description, "activation") == "relu6"
+        for count in (self.few, min(self._affordable(), self.most)):
+            own = self._own(count)
+            other = Trace(candidate, own.batch, own)
+            for norms in (WINDOW, 2 * WINDOW, 4 * WINDOW, math.inf):
+                ours, theirs = own.residuals(norms=norms), other.residuals(norms=norms)
+                changes = list(map(torch.sub, theirs, ours))
+                (place,) = Place.fit(torch.cat(ours), torch.cat(changes)[:, None], list(map(len, ours)))
+                size = max(change.square().mean().sqrt() for change in changes)
+                if size >= VISIBLE / 2 and place.share + 3 * place.error < 0.5:
+                    return False
+            if size < (VISIBLE_CLIPPING if clips else VISIBLE) or place.share < 0.5:
+                return False
+        return 0.5 + 2 * place.error < place.share < 2
+
+    def refit(self, feeds: Sequence[Guess], *rivals: Guess) -> tuple[Guess, list[Place]]:
+        """Where the first batch-norm lies between the guess and rivals with other frontends.
+
+        Augmentation can pass for such a change, so this is under that feed of the guess which leaves least unexplained.
+        """
+        changes = torch.stack([self._first(x, self.few) - self._first(self.guess, self.few) for x in rivals], dim=1)
+
+        def unexplained(feed: Guess) -> float:
+            residuals = self._anchored(feed, self.many)
+            return float((residuals - changes @ (changes.pinverse() @ residuals)).norm())
+
+        best = min(feeds, key=unexplained)
+        return best, Place.fit(self._first(best, self.most), changes, groups=1)
+
+    def answers(self, rival: Guess) -> tuple[Lead, Lead]:
+        """The lead over a rival by wrong answers, and by the loss. Labels see past the last batch-norm."""
+        own, labels = self._own(self.many), self.guess.view.labels[: self.many]
+        both = own.logits, Trace(self._build(rival), self._batch(rival, self.many), own).logits
+        errors = ((logits.argmax(dim=1) != labels).float() for logits in both)
+        return Lead.of(*errors), Lead.of(*(F.cross_entropy(logits, labels, reduction="none") for logits in both))
+
+    def misfits(self) -> list[float]:
+        """The guess's median residual at each batch-norm."""
+        return [float(residuals.abs().median()) for residuals in self._own(self.many).residuals()]
+
+    def _affordable(self) -> int:
+        """The images of a long pass through the backbone."""
+        return min(max(int(WORK * self.few / self._own(self.few).work), 2 * FEW), MANY)
+
+    def _contest_of_inlets(self, rival: Guess, count: int) -> Lead:
+        """By the first batch-norm, since later ones see little of the frontend."""
+        return Lead.of(*(self._anchored(guess, count).abs() for guess in (self.guess, rival)))
+
+    def _contest(self, candidate: Candidate, count: int) -> Lead:
+        own = self._own(count)
+        other = Trace(candidate, own.batch, own)
+        ours, theirs = (trace.residuals(other.departure, WINDOW) for trace in (own, other))
+        return Lead.of(torch.cat(ours).abs(), torch.cat(theirs).abs()) if ours else Lead(1, 0)
+
+    def _anchored(self, guess: Guess, count: int) -> Tensor:
+        """A few codes are a noisy sample, but much the same noise under any settings. One larger run measures it."""
+        feed = replace(self.guess, view=guess.view, shifts_code=guess.shifts_code)
+        lca = self.guess.description.lca
+        kind = lca and (lca.stride, lca.standardize == "none")  # but these change the noise too
+        anchor = self._anchors.setdefault((guess.view, guess.shifts_code, kind), feed)
+        return self._first(guess, count) + self._first(anchor, self.most) - self._first(anchor, count)
+
+    def _first(self, guess: Guess, count: int) -> Tensor:
+        return Trace(self._candidate, self._batch(guess, count)).residuals(norms=1)[0]
+
+    def _build(self, guess: Guess) -> Candidate:
+        return Candidate(guess.description, self.weights, self.recorded)
+
+    def _own(self, count: int) -> Trace:
+        if count not in self._traces:
+            self._traces[count] = Trace(self._candidate, self._batch(self.guess, count))
+        return self._traces[count]
+
+    def _batch(self, guess: Guess, count: int) -> Tensor:
+        """What enters the backbone. It is the same object each time, which is how traces know that they start alike."""
+        if (guess.inlet, count) not in self._batches:
+            inputs = self._encoded(replace(guess, shifts_code=False), count)
+            self._batches[guess.inlet, count] = shifted(inputs) if guess.shifts_code else inputs
+        return self._batches[guess.inlet, count]
+
+    @torch.no_grad()
+    def _encoded(self, guess: Guess, count: int) -> Tensor:
+        description, known = guess.description, self._inputs.get(guess.inlet, torch.empty(0, device=self.device))
+        if len(known) < min(count, len(guess.view.labels)):
+            x = guess.view.inputs(slice(len(known), count), description.mean, description.std).to(self.device)
+            if description.frontend:
+                layer = build_frontend(description.frontend, x.shape[1:])
+                layer.load_state_dict({key: self.weights[f"frontend.{key}"] for key in layer.state_dict()})
+                x = layer.to(self.device)(x)
+            known = self._inputs[guess.inlet] = torch.cat([known, x])
+        return known[:count]

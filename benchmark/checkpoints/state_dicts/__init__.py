@@ -1,0 +1,1 @@
+"""Recognising an architecture from the names and shapes of its tensors."""

@@ -1,9 +1,0 @@
-"""Convolutional networks on the CPU, with their input gradients, in fewer operations than torch needs.
-
-`layers` describes a network, `assembly` turns it into steps, `machine` runs them, and `program` joins that to torch.
-"""
-
-
-def prepare() -> None:
-    """Compile or load the kernels, so that no later call has to write a file or wait for the compiler."""
-    from lcabench.benchmark.kernels import modules  # noqa: F401

@@ -1,0 +1,1 @@
+"""What every part needs of its process: the home folder, progress bars, precision and random draws."""

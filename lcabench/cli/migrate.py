@@ -1,0 +1,14 @@
+"""`lcabench migrate`."""
+
+from typing import TYPE_CHECKING
+
+from lcabench.cli.opening import open_service
+
+if TYPE_CHECKING:
+    pass
+
+
+def migrate() -> None:
+    """Bring the database up to this release. Every command that opens it does so too."""
+    with open_service():
+        print("The database is up to date.")

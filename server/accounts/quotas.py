@@ -1,0 +1,48 @@
+"""How much of the queue and the storage one user may take."""
+
+from collections import defaultdict
+
+from pydantic import BaseModel, ByteSize, Field
+from sqlalchemy import func, or_, select, true, update
+from sqlalchemy.orm import Session
+
+from lcabench.server.db.accounts import User
+from lcabench.server.db.entries import Evaluation
+from lcabench.server.entries import evaluations
+from lcabench.server.errors import ForbiddenError, TooManyError
+from lcabench.server.settings import Settings
+
+
+class Usage(BaseModel):
+    queued: int = Field(0, description="Submissions that have not ended.")
+    stored_bytes: int = Field(0, description="A model counts once, however many entries evaluate it.")
+
+
+def usage(session: Session, user_id: int | None = None) -> defaultdict[int, Usage]:
+    """By user: for one, or for all."""
+    owner, found = Evaluation.owner_id, defaultdict[int, Usage](Usage)
+    whose = true() if user_id is None else owner == user_id
+    for each, count in session.execute(select(owner, func.count()).where(whose, evaluations.ACTIVE).group_by(owner)):
+        found[each].queued = count
+    kept = or_(Evaluation.converted_sha256.is_not(None), evaluations.awaiting_inspection())
+    file = func.coalesce(Evaluation.converted_sha256, Evaluation.id)
+    files = select(owner, file, Evaluation.stored_bytes).where(whose, kept).distinct().subquery().c
+    for each, size in session.execute(select(files.owner_id, func.sum(files.stored_bytes)).group_by(files.owner_id)):
+        found[each].stored_bytes = int(size)
+    return found
+
+
+def enforce(session: Session, settings: Settings, user_id: int, *, uploaded: bool = False) -> None:
+    """Refuse the transaction if what it has added takes the user past a limit."""
+    session.flush()
+    session.execute(update(User).filter_by(id=user_id).values(name=User.name))  # one of their requests at a time
+    used = usage(session, user_id)[user_id]
+    if used.queued > settings.max_queued:
+        raise TooManyError(
+            f"A user may have {settings.max_queued:,} unfinished submissions here. Wait for one, or cancel one."
+        )
+    if uploaded and used.stored_bytes > settings.max_stored:
+        total, limit = (
+            ByteSize(size).human_readable(separator=" ") for size in (used.stored_bytes, settings.max_stored)
+        )
+        raise ForbiddenError(f"Your models would take {total}, and a user may keep {limit} here. Delete some entries.")

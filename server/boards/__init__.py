@@ -1,0 +1,1 @@
+"""Rankings and comparisons, and the files that they are exported as."""

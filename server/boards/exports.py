@@ -1,0 +1,163 @@
+"""Results as files for other programs. In each format, users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+
+import numpy as np
+
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.protocol import VIDEO, score_title
+from lcabench.benchmark.protocols.shards import STANDING
+from lcabench.benchmark.results.document import Row
+from lcabench.benchmark.results.kept_images import KeptImage, kept_images_at
+from lcabench.benchmark.results.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.results.statistics import Estimate
+from lcabench.server.boards.leaderboard import Entry, Leaderboard
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+LATEX_WORDS = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+BADGE_LETTER_WIDTH = 6.5
+
+
+def board_csv(board: Leaderboard) -> str:
+    names = board.score_names
+    facts = ("rank", "id", "name", "owner", "architecture", "extra_data", "paper_url", "code_url")
+    header = [
+        *facts,
+        *(f"{name}{part}" for name in names for part in ("", "_low", "_high")),
+        "audit_cause",
+        "cifar10c_source",
+        "origin",
+        "dataset",
+    ]
+    rows = []
+    for entry in board.entries:
+        scores = [entry.score(name) for name in names]
+        figures = [getattr(score, part, None) for score in scores for part in ("accuracy", "low", "high")]
+        remarks = [entry.audit, board.plan.cifar10c, entry.origin and entry.origin.label, board.plan.about.label]
+        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, *remarks])
+    return _csv(header, rows)
+
+
+def board_latex(board: Leaderboard) -> str:
+    names = board.score_names
+    data, titles = board.plan.dataset, [score_title(name, board.plan.cifar10c) for name in names]
+    rows = [
+        [str(entry.rank), _latex(_marked(entry)), *(_latex_score(entry.score(name)) for name in names)]
+        for entry in board.entries
+    ]
+    return "\n".join(
+        [
+            f"% lcabench, {board.plan.about.label}, {board.plan.samples} samples for each of "
+            f"{len(board.plan.seeds)} seeds, protocol {board.plan.protocol_hash}.",
+            r"% Accuracy in percent, with the ends of its 95% interval. Needs \usepackage{booktabs}.",
+            rf"\begin{{tabular}}{{rl{'r' * len(names)}}}",
+            r"\toprule",
+            " & ".join(["Rank", "Model", *titles]) + r" \\",
+            r"\midrule",
+            *(" & ".join(row) + r" \\" for row in rows),
+            r"\bottomrule",
+            *([rf"\multicolumn{{{2 + len(names)}}}{{l}}{{{_latex(data.label)}}} \\"] if data else []),
+            "\\end{tabular}\n",
+        ]
+    )
+
+
+def results_csv(measurements: Measurements) -> str:
+    return _csv(list(Row.model_fields), (row.model_dump().values() for row in measurements.rows()))
+
+
+def outcomes_csv(measurements: Measurements) -> str:
+    """One line for each sample and cell. `effort` is the step or query at which an attack won.
+
+    In the `video` family a sample is a video's number, and has no label.
+    """
+    plan = measurements.plan
+    rows = (
+        (*cell, seed, samples[line][position], labels[line][position], int(stood), "" if stood else outcome)
+        for family, table in measurements.outcomes.items()
+        for samples in [plan.drawn(family).tolist()]
+        for labels in [np.where(family == VIDEO.name, "", measurements.labels.astype(str)).tolist()]
+        for cell, columns in zip(plan.family(family).cells, np.moveaxis(table, 2, 0).tolist(), strict=True)
+        for line, seed in enumerate(plan.seeds)
+        for position, outcome in enumerate(columns[line])
+        if outcome != UNMEASURED
+        for stood in [outcome == STANDING]
+    )
+    return _csv(["family", "condition", "severity", "value", "seed", "sample", "label", "correct", "effort"], rows)
+
+
+def adversarial_npz(plan: Plan, kept_images: Sequence[KeptImage]) -> bytes:
+    """For each radius, a few images within it that the model misclassifies."""
+    exact = [image for image in kept_images if image.exact]
+    listed = [
+        (cell, image)
+        for family in plan.families
+        if family.attack
+        for cell in family.cells
+        for image in kept_images_at(cell, exact)
+    ]
+    file, track = io.BytesIO(), plan.about
+    np.savez_compressed(
+        file,
+        pixels=np.array([image.pixels(track.shape) for _, image in listed], np.float32).reshape(-1, *track.shape),
+        attack=np.array([cell.family for cell, _ in listed], str),
+        norm=np.array([cell.condition for cell, _ in listed], str),
+        radius=np.array([cell.value for cell, _ in listed], float),
+        sample=np.array([image.sample for _, image in listed], int),
+        label=np.array([image.label for _, image in listed], int),
+        answer=np.array([image.answer for _, image in listed], int),
+        noise_seed=np.array([image.noise_seed for _, image in listed], np.int64),
+    )
+    return file.getvalue()
+
+
+def badge(label: str, value: str, ranked: bool) -> str:
+    left, right = (round(BADGE_LETTER_WIDTH * len(text)) + 12 for text in (label, value))
+    label, value = escape(label), escape(value)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img">'
+        f"<title>{label}: {value}</title>"
+        f'<rect width="{left + right}" height="20" rx="3" fill="{"#0072b2" if ranked else "#767676"}"/>'
+        f'<rect width="{left}" height="20" rx="3" fill="#444"/>'
+        '<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11" text-anchor="middle">'
+        f'<text x="{left / 2}" y="14">{label}</text><text x="{left + right / 2}" y="14">{value}</text></g></svg>'
+    )
+
+
+def _marked(entry: Entry) -> str:
+    return f"{entry.name} ({entry.origin.label})" if entry.origin else entry.name
+
+
+def _csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def _latex(text: str) -> str:
+    def escaped(match: re.Match[str]) -> str:
+        return rf"\{LATEX_WORDS[match[0]]}{{}}" if match[0] in LATEX_WORDS else rf"\{match[0]}"
+
+    return re.sub(r"[\\~^<>|&%$#_{}]", escaped, text)
+
+
+def _latex_score(score: Estimate | None) -> str:
+    return f"${100 * score.accuracy:.1f}_{{{100 * score.low:.1f}}}^{{{100 * score.high:.1f}}}$" if score else "--"

@@ -1,0 +1,168 @@
+"""Submitted models, their jobs and their outcomes. These rows, not the broker's messages, are the truth about a job."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import BigInteger, ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.shards import Shard
+from lcabench.benchmark.results.document import Inspection, Status, Summary
+from lcabench.server.db.accounts import User
+from lcabench.server.db.base import Base, Document, now
+from lcabench.server.entries.origins import Origin
+
+INSPECTION = "inspection"  # in place of a family, for the job that reads the upload
+RANKED_SCORES = ("overall", "clean", "corruption", "cifar10c", "pgd", "bandits", "audit")  # each has a column
+
+
+class Evaluation(Base):
+    __tablename__ = "evaluations"
+    __table_args__ = (
+        # Holds all that a board sorts or filters by, so that a large one reads no wide row that it does not show.
+        Index(
+            "ix_evaluations_board",
+            *("track", "profile", "protocol_hash", "public", "overall", "ranked_at", "id"),
+            *(*RANKED_SCORES[1:], "extra_data", "name", "architecture", "owner_id"),
+        ),
+        Index(None, "status", "served_at"),
+        Index(None, "owner_id", "model_hash"),
+        Index(None, "created_at"),
+    )
+
+    # As submitted
+    id: Mapped[str] = mapped_column(primary_key=True)
+    owner_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    name: Mapped[str]
+    track: Mapped[str]
+    profile: Mapped[str]
+    settings: Mapped[dict[str, Any]]
+    public: Mapped[bool]
+    share_weights: Mapped[bool]
+    extra_data: Mapped[bool]
+    paper_url: Mapped[str]
+    code_url: Mapped[str]
+    notes: Mapped[str]
+    audit_requested: Mapped[bool] = mapped_column(default=False)
+    preview: Mapped[bool]  # inspected for the upload form, and never run or listed
+    style: Mapped[int] = mapped_column(index=True)  # picks its colour and marker in every plot
+    request_hash: Mapped[str | None] = mapped_column(unique=True)  # a repeated request finds this row
+    file_name: Mapped[str]
+    file_sha256: Mapped[str]
+    file_bytes: Mapped[int] = mapped_column(BigInteger)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)  # the upload's at first, and then the converted file's
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    origin: Mapped[Origin | None] = mapped_column(Document(Origin))  # null unless it was imported
+
+    # As inspected
+    architecture: Mapped[str | None]
+    converted_sha256: Mapped[str | None] = mapped_column(index=True)  # names the converted file in storage
+    model_hash: Mapped[str | None]  # of the weights and their resolved description
+    plan: Mapped[Plan | None] = mapped_column(Document(Plan))
+    protocol_hash: Mapped[str | None]
+
+    # As it runs
+    status: Mapped[Status] = mapped_column(default=Status.QUEUED)
+    activity: Mapped[str | None]
+    served_at: Mapped[float] = mapped_column(default=0)  # its last turn on a worker
+    error: Mapped[str | None]
+    refused: Mapped[bool] = mapped_column(default=False)  # the error is the submission's, not the service's
+    finished_at: Mapped[datetime | None]
+
+    # As ranked: null until the evaluation is complete
+    overall: Mapped[float | None]
+    clean: Mapped[float | None]
+    corruption: Mapped[float | None]
+    cifar10c: Mapped[float | None]
+    pgd: Mapped[float | None]
+    bandits: Mapped[float | None]
+    audit: Mapped[float | None]
+    audited: Mapped[str | None]  # why: requested or required
+    ranked_at: Mapped[datetime | None]
+    summary: Mapped[Summary | None] = mapped_column(Document(Summary))
+    sample_scores: Mapped[bytes | None]  # each sample's overall score as float32, for finding ties
+
+    inspection: Mapped[Inspection | None] = mapped_column(Document(Inspection))  # last, as it is the widest
+
+    owner: Mapped[User] = relationship()
+
+
+class LoadedReference(Base):
+    """A shipped reference that has been imported. The row outlives the entry."""
+
+    __tablename__ = "loaded_references"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"
+    LEASED = "leased"
+    DONE = "done"
+
+
+class Job(Base):
+    """An evaluation's inspection, or one of its shards with its per-sample outcomes."""
+
+    __tablename__ = "jobs"
+    # Ids are never reused, so a late worker cannot mistake a new job for its own.
+    __table_args__ = (
+        Index(None, "evaluation_id", "state", "id"),
+        Index(None, "state", "lease_until"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"))
+    family: Mapped[str]
+    family_hash: Mapped[str]  # for an inspection, the dataset's
+    start: Mapped[int] = mapped_column(default=0)
+    stop: Mapped[int] = mapped_column(default=0)
+
+    state: Mapped[JobState] = mapped_column(default=JobState.WAITING)
+    attempt: Mapped[int] = mapped_column(default=0)  # fences a worker whose lease has passed to another
+    failures: Mapped[int] = mapped_column(default=0)
+    lease_until: Mapped[float | None]
+
+    outcomes: Mapped[bytes | None]
+    seconds: Mapped[float | None]
+    device: Mapped[str | None]
+
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.family, self.start, self.stop)
+
+
+class ResultRow(Base):
+    """The count for one cell under one seed, derived from the jobs' outcomes."""
+
+    __tablename__ = "results"
+
+    evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"), primary_key=True)
+    family: Mapped[str] = mapped_column(primary_key=True)
+    condition: Mapped[str] = mapped_column(primary_key=True)
+    severity: Mapped[int] = mapped_column(primary_key=True)
+    seed: Mapped[int] = mapped_column(primary_key=True)
+    value: Mapped[float]
+    correct: Mapped[int]
+    total: Mapped[int]
+
+
+class KeptImageRow(Base):
+    """An image that the model saw, with its answer."""
+
+    __tablename__ = "exhibits"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id", ondelete="CASCADE"), index=True)
+    family_hash: Mapped[str]
+    family: Mapped[str]
+    condition: Mapped[str]
+    severity: Mapped[int]
+    sample: Mapped[int]
+    label: Mapped[int]
+    answer: Mapped[int]
+    noise_seed: Mapped[int] = mapped_column(BigInteger)
+    packed: Mapped[bytes]

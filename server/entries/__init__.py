@@ -1,0 +1,1 @@
+"""Submitted models and their evaluations."""

@@ -1,0 +1,118 @@
+"""Entries that were measured elsewhere. Their weights are stored by hash, and only confined workers open them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import IO
+
+from sqlalchemy.orm import Session
+
+from lcabench.benchmark.data.tracks import get_track
+from lcabench.benchmark.errors import InputError
+from lcabench.benchmark.pretrained import references
+from lcabench.benchmark.pretrained.references import Reference
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.protocol import PROFILES, SEEDS
+from lcabench.benchmark.results import result_files
+from lcabench.benchmark.results.document import Inspection, Record, Result
+from lcabench.server.db.accounts import User
+from lcabench.server.db.entries import Evaluation, LoadedReference
+from lcabench.server.entries import evaluations, submissions
+from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
+from lcabench.server.entries.origins import Origin, Training
+from lcabench.server.entries.submissions import Accepted
+from lcabench.server.errors import FieldError, blaming
+from lcabench.server.service import Service
+from lcabench.server.storage import Stored
+
+
+class Exported(Result):
+    details: Details = Details()  # only a service writes them
+
+
+@dataclass(frozen=True)
+class Parcel:
+    file: IO[bytes]
+    file_name: str
+    weights: IO[bytes] | None
+
+
+def import_entry(
+    service: Service, owner: User, parcel: Parcel, changes: Details, reference: Reference | None = None
+) -> Accepted:
+    """Rank an exported result. A family whose hash is another here is run again, which takes the weights."""
+    file_name = submissions.plain_file_name(parcel.file_name)
+    with blaming("file"):
+        result = result_files.parse(parcel.file, file_name, Exported)
+        record, card = _record_of(result), result_files.card_of(result)
+        measured = result_files.measurements_of(result)
+        profile = _profile_of(measured.plan, result.profile)
+    assert result.plan is not None
+    needed = Plan.of(get_track(result.track), profile).with_audit(result.plan.audit)
+    if (missing := [name for name in needed.hashes if name not in measured.plan.hashes]) and not parcel.weights:
+        raise FieldError(
+            "weights",
+            f"The result lacks {', '.join(missing)}, or measured it with other data or settings than this service's. "
+            "Send the weights too, and it is run here.",
+        )
+    weights = _keep_weights(service, parcel.weights, record) if parcel.weights else None
+
+    given = {"name": one_line(result.name)[:MAX_NAME_LENGTH], **changes.given()}
+    evaluation = submissions.draft(owner, profile, result.details.model_copy(update=given), file_name, preview=False)
+    evaluation.track, evaluation.settings, evaluation.audit_requested = result.track, {}, needed.audit == "requested"
+    evaluation.file_sha256, evaluation.file_bytes = _fingerprint(parcel.file)
+    evaluation.stored_bytes = 0
+    training = Training(command=reference.command, hardware=references.HARDWARE) if reference else None
+    evaluation.origin = Origin(hashes=measured.plan.hashes, reference=training)
+    found = Inspection(
+        card=card,
+        randomised=record.randomised,
+        seconds_per_pass=record.seconds_per_pass,
+        software=result.software,
+        portrait=record.portrait,
+    )
+
+    def start(session: Session, evaluation: Evaluation) -> None:
+        if reference:
+            session.add(LoadedReference(name=reference.name))
+        evaluations.adopt(session, evaluation, measured, one_line(", ".join(result.devices))[:MAX_NAME_LENGTH])
+        evaluations.record_inspection(session, evaluation, found, weights)
+        if evaluation.status.active and not weights:
+            raise FieldError("weights", "The result's checks call for an audit that it lacks. Send the weights too.")
+
+    return submissions.accept(service, evaluation, [evaluation.file_sha256, weights], start, uploaded=bool(weights))
+
+
+def _record_of(result: Result) -> Record:
+    if result.record is None:
+        raise InputError(
+            "This result has no record of each sample, so it is not an export. Write one with "
+            "`lcabench export ID FILE` or `lcabench evaluate MODEL --export FILE`."
+        )
+    return result.record
+
+
+def _profile_of(plan: Plan, stated: str | None) -> str:
+    """A small test set is used whole under several profiles, and then the one that the result states decides."""
+    if plan.paper_exact:
+        raise InputError("A result under the paper's own attack rules has no board. Evaluate without --paper-exact.")
+    fitting = [name for name, samples in PROFILES.items() if plan.samples == min(samples, plan.test_size)]
+    if not fitting or plan.seeds != SEEDS:
+        raise InputError("The result's samples and seeds are no profile's. Evaluate without --samples and --seeds.")
+    return stated if stated in fitting else fitting[0]
+
+
+def _keep_weights(service: Service, weights: IO[bytes], record: Record) -> Stored:
+    if _fingerprint(weights).sha256 != record.weights_file_sha256:
+        raise FieldError(
+            "weights",
+            "These are not the weights that the result was exported with. Take the file that `lcabench export "
+            "--weights` or `lcabench evaluate --export-weights` writes.",
+        )
+    return service.storage.keep_model(weights)
+
+
+def _fingerprint(file: IO[bytes]) -> Stored:
+    file.seek(0)
+    found = Stored(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
+    file.seek(0)
+    return found

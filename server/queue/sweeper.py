@@ -1,0 +1,147 @@
+"""Periodic repairs, so that no job depends on a message, a worker or the server having survived."""
+
+import logging
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from sqlalchemy import delete, exists, func, or_, select, update
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
+
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import Track, all_tracks, title_of
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
+from lcabench.benchmark.results.document import Status
+from lcabench.server.accounts import invitations, tokens
+from lcabench.server.db.base import now
+from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
+from lcabench.server.db.workers import Worker
+from lcabench.server.entries import evaluations
+from lcabench.server.queue import leases, worker_pool
+from lcabench.server.service import Service
+from lcabench.server.storage import MODELS, UPLOADS, StorageError, companion_name, model_name, upload_name
+
+INTERVAL_SECONDS = 2
+ROUNDS_BETWEEN_TIDYING = 30
+PREVIEW_LIFETIME = timedelta(hours=1)
+ORPHAN_AGE = timedelta(hours=1)  # a younger file with no row may be about to get one
+ALIVE = (Status.RUNNING, Status.DONE)
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def sweeping(service: Service) -> Iterator[None]:
+    stop = threading.Event()
+    thread = threading.Thread(target=_sweep_until, args=(service, stop), name="sweeper", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _sweep_until(service: Service, stop: threading.Event) -> None:
+    rounds = 0
+    while not stop.wait(INTERVAL_SECONDS):
+        rounds += 1
+        for chore in CHORES if rounds % ROUNDS_BETWEEN_TIDYING else (*CHORES, tidy, delete_unused_files):
+            try:
+                chore(service)
+            except (OperationalError, StorageError) as error:
+                log.warning("%s has to wait: %s", chore.__name__, error)
+            except Exception:
+                log.exception("%s failed, and will be tried again", chore.__name__)
+
+
+def requeue_expired(service: Service) -> None:
+    with service.sessions() as session:
+        overdue = leases.expired(session)
+    for lease in overdue:
+        log.warning("A worker on evaluation %s stopped answering; its job is queued again", lease.evaluation.id)
+        with suppress(leases.LeaseLostError):
+            leases.release(service, lease, failure="The worker stopped answering.")
+
+
+def rerun_outdated(service: Service) -> None:
+    """Run a family again where its hash has changed, as when the official CIFAR-10-C arrives."""
+    for track in all_tracks().values():
+        with service.sessions() as session:
+            ids = _outdated(session, track) if track.test_size else []
+        for evaluation_id in ids:
+            with service.sessions.begin() as session:
+                if (evaluation := evaluations.lock(session, evaluation_id)).status in ALIVE:
+                    evaluations.catch_up(session, evaluation)
+
+
+def _outdated(session: Session, track: Track) -> list[str]:
+    """Those under another hash, except finished ones whose models no longer fit: an own track's classes can change."""
+    outdated = (
+        Evaluation.track == track.name,
+        Evaluation.protocol_hash != Plan.of(track, DEFAULT_PROFILE).protocol_hash,
+        Evaluation.status.in_(ALIVE),
+        Evaluation.converted_sha256.is_not(None),  # an import may have come without its weights
+    )
+    one_of_each = select(func.min(Evaluation.id)).where(*outdated).group_by(Evaluation.protocol_hash)
+    plans = session.execute(select(Evaluation.protocol_hash, Evaluation.plan).where(Evaluation.id.in_(one_of_each)))
+    fitting = [digest for digest, plan in plans if plan and plan.fits(track)]
+    to_change = or_(Evaluation.protocol_hash.in_(fitting), Evaluation.status == Status.RUNNING)
+    return list(session.scalars(select(Evaluation.id).where(*outdated, to_change)))
+
+
+def redirect_inspections(service: Service) -> None:
+    """An upload that waits for data which has been replaced waits for the new data instead."""
+    digests = {track.name: datasets.digest(track) for track in all_tracks().values() if track.edition}
+    waiting = (Job.family == INSPECTION, Job.state == JobState.WAITING)
+    with service.sessions.begin() as session:
+        jobs = select(Job.id, Job.family_hash, Evaluation.track).join(Evaluation).where(*waiting)
+        for job_id, digest, track in session.execute(jobs.where(Evaluation.track.in_(digests))).all():
+            if digest != digests[track]:
+                session.execute(update(Job).where(Job.id == job_id, *waiting).values(family_hash=digests[track]))
+
+
+def end_removed(service: Service) -> None:
+    """End the work whose track the server has given up, once no running worker can do it either."""
+    removals = {name: datasets.removed_at(track) for name, track in all_tracks().items() if track.test_size}
+    with service.sessions() as session:
+        stranded = exists().where(Job.evaluation_id == Evaluation.id, worker_pool.stranded(session))
+        columns = select(Evaluation.id, Evaluation.track, Evaluation.created_at)
+        stuck = session.execute(columns.where(evaluations.ACTIVE, stranded)).all()
+    for evaluation_id, track, created_at in stuck:
+        if created_at.timestamp() < removals.get(track, math.inf):
+            reason = (
+                f"The track {title_of(track)} was removed from the service, or cannot be read there, and no running "
+                f"worker holds it. Run `lcabench data add {track} PATH` there, and then retry this entry."
+            )
+            with service.sessions.begin() as session:
+                evaluations.abandon(session, evaluations.lock(session, evaluation_id), reason, refused=False)
+
+
+def tidy(service: Service) -> None:
+    with service.sessions.begin() as session:
+        tokens.delete_expired(session)
+        invitations.delete_closed(session)
+        session.execute(delete(Worker).where(~worker_pool.ALIVE))
+        session.execute(delete(Evaluation).where(Evaluation.preview, Evaluation.created_at < now() - PREVIEW_LIFETIME))
+    service.broker.prune()
+
+
+def delete_unused_files(service: Service) -> None:
+    """Models that no entry evaluates, and uploads that no inspection waits for."""
+    stored = {name for folder in (UPLOADS, MODELS) for name in service.storage.names(folder)}
+    with service.sessions() as session:
+        unread = session.scalars(select(Evaluation.id).where(evaluations.awaiting_inspection())).all()
+        models = session.scalars(select(Evaluation.converted_sha256).distinct()).all()
+    needed = {*map(upload_name, unread), *map(companion_name, unread), *map(model_name, filter(None, models))}
+    for name in stored - needed:
+        with suppress(FileNotFoundError):
+            if now() - service.storage.modified(name) > ORPHAN_AGE:
+                service.storage.delete(name)
+
+
+CHORES = (requeue_expired, rerun_outdated, redirect_inspections, end_removed, worker_pool.wake_idle_workers)

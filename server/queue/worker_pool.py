@@ -1,0 +1,59 @@
+"""The running workers, and the data that each one holds."""
+
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import ColumnElement, and_, delete, exists, func, select
+from sqlalchemy.orm import Session
+
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.tracks import FIXED, Track
+from lcabench.benchmark.protocols.plan import current_hashes, family_hash
+from lcabench.benchmark.protocols.protocol import AUDIT
+from lcabench.server.db.connection import Clock
+from lcabench.server.db.entries import Job, JobState
+from lcabench.server.db.workers import Worker
+from lcabench.server.service import Service
+
+ALIVE = Worker.alive_until > Clock()
+# The jobs that may be the first to need a dataset which downloads itself: an inspection, and an import's audit.
+OBTAINABLE = Job.family_hash.in_(
+    [digest for track in FIXED.values() for digest in (datasets.digest(track), family_hash(AUDIT, track))]
+)
+
+
+def hashes_of(tracks: Collection[Track]) -> list[str]:
+    """What a worker with these datasets can do. An inspection's hash is its dataset's, and a shard's its family's."""
+    return [*map(datasets.digest, tracks), *current_hashes(tracks)]
+
+
+def announce(service: Service, worker_id: str, *, busy: bool, device: str, hashes: Iterable[str]) -> None:
+    alive_until = Clock() + service.settings.lease_seconds
+    with service.sessions.begin() as session:
+        session.merge(Worker(id=worker_id, busy=busy, device=device, hashes=" ".join(hashes), alive_until=alive_until))
+
+
+def retire(service: Service, worker_id: str) -> None:
+    with service.sessions.begin() as session:
+        session.execute(delete(Worker).where(Worker.id == worker_id))
+
+
+def live_workers(session: Session, *conditions: ColumnElement[bool]) -> int:
+    return session.scalar(select(func.count()).where(ALIVE, *conditions)) or 0
+
+
+def held_hashes(session: Session) -> set[str]:
+    return {
+        each for hashes in session.scalars(select(Worker.hashes).where(ALIVE).distinct()) for each in hashes.split()
+    }
+
+
+def stranded(session: Session) -> ColumnElement[bool]:
+    """Selects the waiting jobs whose data no running worker holds, or can get."""
+    return and_(Job.state == JobState.WAITING, ~OBTAINABLE, Job.family_hash.not_in(held_hashes(session)))
+
+
+def wake_idle_workers(service: Service) -> None:
+    with service.sessions() as session:
+        waiting = session.scalar(select(exists().where(Job.state == JobState.WAITING)))
+        idle = live_workers(session, ~Worker.busy) if waiting else 0
+    service.broker.wake(idle)
