@@ -1,10 +1,12 @@
 """A faster copy of a model that computes the same function."""
 
+import ast
 import copy
-import dis
+import inspect
+import logging
+import textwrap
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import pairwise
 
 import torch
@@ -17,6 +19,8 @@ from lcabench.benchmark.acceleration.passes import SharedStart, split_at_noise
 TOLERANCE = 1e-4  # of the largest output
 MAX_KERNEL_WEIGHTS = 100_000_000  # the CPU kernels keep up to 32 bytes for each
 
+log = logging.getLogger(__name__)
+
 
 def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
     """The fastest frozen copy of `model` that answers `probe` as it does; or `model` itself, if there is none.
@@ -27,8 +31,11 @@ def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
         steady, noisy = halves
         return SharedStart(optimised(steady, probe), optimised(noisy, steady(probe).detach()))
     for channels_last in (True, False):  # a `view` in the caller's code may need torch's default layout
-        with suppress(Exception):
+        try:
             return _verified(_faster_copy(model, probe, channels_last), model, probe)
+        except Exception as error:
+            failure = repr(error)
+    log.warning("The model runs without acceleration, since making a faster copy failed: %.200s", failure)
     return model
 
 
@@ -42,8 +49,10 @@ def runs_in_flat_memory(model: nn.Module) -> bool:
 def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Module:
     faster = copy.deepcopy(model).requires_grad_(False)
     for parent in input_shapes(faster, probe):
-        with suppress(Exception):  # not all code can be traced
+        try:
             _fold_batch_norm(parent)
+        except Exception as error:  # not all code can be read or traced
+            log.info("The batch-norms of %s are not folded: %.200r", type(parent).__name__, error)
     for module in faster.modules():
         if channels_last and type(module) is nn.Conv2d:
             module.to(memory_format=torch.channels_last)
@@ -78,10 +87,12 @@ def _fold_batch_norm(parent: nn.Module) -> None:
 
 def _chained_children(parent: nn.Module) -> list[tuple[str, str]]:
     """The children that are called once, in pairs where the second is the only reader of the first."""
-    if "forward" in vars(parent) or _branches(parent.forward):
+    if "forward" in vars(parent):
         return []
     if type(parent).forward is nn.Sequential.forward:
         return list(pairwise(parent._modules))
+    if _has_branches(parent.forward):
+        raise ValueError("Its forward has branches, and a trace would show only one.")
     # Tracing leaves proxies in any attribute that `forward` sets, so it gets a copy of its own.
     calls = _Tracer().trace(copy.deepcopy(parent)).find_nodes(op="call_module")
     uses = Counter(call.target for call in calls)
@@ -90,9 +101,15 @@ def _chained_children(parent: nn.Module) -> list[tuple[str, str]]:
     return [(first.target, second.target) for first, second in pairs if second in once]
 
 
-def _branches(forward: Callable[..., object]) -> bool:
-    """A trace shows one path only. A test for an optional child, which stays None or not, does not count."""
-    return any("_IF_" in each.opname and "NONE" not in each.opname for each in dis.get_instructions(forward))
+def _has_branches(forward: Callable[..., object]) -> bool:
+    """A test for an optional child, as in `if self.downsample is not None`, always goes one way and does not count."""
+    for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(forward)))):
+        match node:
+            case ast.If(test=test) | ast.IfExp(test=test) if ast.unparse(test).endswith((" is None", " is not None")):
+                continue
+            case ast.If() | ast.IfExp() | ast.While() | ast.Match() | ast.BoolOp() | ast.comprehension(ifs=[_, *_]):
+                return True
+    return False
 
 
 class _Tracer(fx.Tracer):

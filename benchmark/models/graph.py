@@ -24,7 +24,7 @@ class Call(NamedTuple):
         return cls(node.inputs, node.outputs, partial(apply, node))
 
 
-class Schedule:
+class CallSequence:
     """Calls in running order. Each value is let go after its last reader."""
 
     def __init__(self, calls: Sequence[Call], output: str) -> None:
@@ -62,7 +62,7 @@ class GraphNetwork(nn.Module):
                 self.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
             else:
                 self.register_buffer(name, tensor)
-        self.schedule = Schedule([Call.of(node) for node in description.nodes], description.output)
+        self.schedule = CallSequence([Call.of(node) for node in description.nodes], description.output)
 
     def forward(self, x: Tensor) -> Tensor:
         count, batch = len(x), self.description.batch

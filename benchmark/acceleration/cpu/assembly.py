@@ -21,7 +21,8 @@ Integers = NDArray[np.int64]
 
 TRANSFORM_COST = 340  # of one channel of a tile, into the points or out of them, in multiplications
 CACHED_WEIGHTS = 200_000  # up to this many stay in a core's own cache from one group of tiles to the next
-LARGE_BLOCK = 4 * ROWS  # the tiles that share one reading of more weights than that
+SHARED_CACHE_WEIGHTS = 16 * CACHED_WEIGHTS  # more than this many come from memory
+LARGE_BLOCK = 4 * ROWS  # the tiles that share one reading of weights that are not in a core's cache
 
 
 class Port(NamedTuple):
@@ -65,7 +66,7 @@ def suits_winograd(layer: Layer) -> bool:
         return False
     tiles = prod(ceil(side / TILE) for side in layer.shape[1:])
     depth, breadth = _whole_vectors(inputs), _whole_vectors(outputs)
-    if tiles == 1 and POINTS * depth * breadth > 16 * CACHED_WEIGHTS:
+    if tiles == 1 and POINTS * depth * breadth > SHARED_CACHE_WEIGHTS:
         return False  # small batches would wait for four times the weights to arrive from memory
     cost = tiles * (POINTS * depth * breadth + TRANSFORM_COST * (depth + breadth))
     return cost < 9 * prod(layer.shape[1:]) * inputs * breadth
@@ -86,6 +87,7 @@ def assemble(output: Layer, tape: Tape) -> Routine:
         for part in [_tiled(layer, width)] if suits_winograd(layer) else _phases(layer, width):
             reads = np.where(part.reads < 0, 0, places[layer.source] + part.reads * inputs)
             writes = places[layer] + np.where(part.writes < 0, prod(layer.shape[1:]), part.writes) * channels
+            tiles_at_once = ROWS if part.weights.numel() <= CACHED_WEIGHTS else LARGE_BLOCK
             step = Step(
                 kind=part.kind,
                 rows=len(writes),
@@ -93,7 +95,7 @@ def assemble(output: Layer, tape: Tape) -> Routine:
                 inputs=part.inputs,
                 vectors=channels // LANES,
                 width=width,
-                block=0 if part.kind != WINOGRAD else ROWS if part.weights.numel() <= CACHED_WEIGHTS else LARGE_BLOCK,
+                block=tiles_at_once if part.kind == WINOGRAD else 0,
                 reads=tables.add(torch.from_numpy(reads)),
                 writes=tables.add(torch.from_numpy(writes)),
                 weights=constants.add(part.weights),

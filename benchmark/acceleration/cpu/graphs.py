@@ -13,7 +13,7 @@ from torch import Tensor
 from lcabench.benchmark.acceleration.cpu import layers
 from lcabench.benchmark.acceleration.cpu.layers import Layer, Shape, UnsupportedError, require
 from lcabench.benchmark.acceleration.cpu.program import Program, pays
-from lcabench.benchmark.models.graph import Call, GraphNetwork, Schedule
+from lcabench.benchmark.models.graph import Call, CallSequence, GraphNetwork
 from lcabench.benchmark.models.graph_description import INPUT, Node
 
 LONGEST_BRANCH = 64  # nodes to read while waiting for branches to join; it keeps the search linear in the graph's size
@@ -57,13 +57,13 @@ def accelerate(network: GraphNetwork) -> None:
         span = network.schedule.calls[start : start + (region.length if region else 1)]
         start += len(span)
         if region and pays(region.output) and layers.products(region.output) >= LEAST_PRODUCTS:
-            original = partial(_run_batched, Schedule(span, span[-1].outputs[0]), reader.constants, entry, batch)
+            original = partial(_run_batched, CallSequence(span, span[-1].outputs[0]), reader.constants, entry, batch)
             span = [Call((entry,), span[-1].outputs, partial(_leave_vmap, Program(region.output, original)))]
         calls += span
-    network.schedule = Schedule(calls, network.schedule.output)
+    network.schedule = CallSequence(calls, network.schedule.output)
 
 
-def _run_batched(schedule: Schedule, constants: Values, entry: str, batch: int, x: Tensor) -> Tensor:
+def _run_batched(schedule: CallSequence, constants: Values, entry: str, batch: int, x: Tensor) -> Tensor:
     output: Tensor = torch.vmap(lambda part: schedule.run({**constants, entry: part}))(x.unflatten(0, (-1, batch)))
     return output.flatten(0, 1)
 
@@ -93,7 +93,7 @@ class _Reader:
         self.readers = Counter([graph.output, *(name for node in graph.nodes for name in node.inputs)])
         self.shapes: dict[str, Shape] = {INPUT: (graph.batch, *graph.shape)}  # of what depends on the input
         noting = [call._replace(function=partial(self._note_shapes, call)) for call in network.schedule.calls]
-        Schedule(noting, graph.output).run({**self.constants, INPUT: torch.zeros(self.shapes[INPUT])})
+        CallSequence(noting, graph.output).run({**self.constants, INPUT: torch.zeros(self.shapes[INPUT])})
 
     def longest_region(self, start: int, entry: str, x: Layer) -> _Region | None:
         values = {entry: layers.share(x) if self.readers[entry] > 1 else x}

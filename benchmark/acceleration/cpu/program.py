@@ -103,7 +103,7 @@ def _chunk(routine: Routine) -> int:
 
 
 def _values(tensor: Tensor) -> tuple[Floats, bool]:
-    """As they lie in memory, and whether that is channel by channel."""
+    """The values in their order in memory, and whether that order is channel by channel."""
     values = tensor.detach().numpy()
     if values.ndim == 4 and (last := values.transpose(0, 2, 3, 1)).flags.c_contiguous:
         return last.ravel(), False

@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, code: Code, value: ir.Value) -> "Step":
-        """With IR values for fields."""
+        """A step whose fields are IR values, for code that is being emitted."""
         return cls(*cgutils.unpack_tuple(code.builder, value))
 
 

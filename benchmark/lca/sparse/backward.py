@@ -13,7 +13,7 @@ from lcabench.benchmark.lca.sparse.bands import (
     ENTRY,
     ONE,
     ZERO,
-    Listing,
+    UnitList,
     add_pictures,
     analyse,
     fill,
@@ -32,7 +32,7 @@ from lcabench.benchmark.runtime.native.team import Seat, meet
 class Backward(NamedTuple):
     """Working memory for one sample at a time."""
 
-    listing: Listing
+    listing: UnitList
     adjoint: Floats  # (band, unit): every unit's `p` between blocks
     changes: Floats  # `Phi delta` from each band's own units; two sets in turn, so that threads meet only once a step
     picture: Floats  # in each band's window
@@ -40,7 +40,7 @@ class Backward(NamedTuple):
 
     @classmethod
     def allocate(cls, grid: Grid, dictionary: Dictionary) -> Self:
-        listing = Listing.allocate(grid, dictionary)
+        listing = UnitList.allocate(grid, dictionary)
         return cls(listing, aligned(*listing.units.shape), grid.windows(2), grid.windows(), grid.canvas())
 
 
@@ -112,7 +112,7 @@ def _retreat(
 
 
 @kernel
-def _seed(grid: Grid, listing: Listing, band: int, cotangent: Floats) -> None:
+def _seed(grid: Grid, listing: UnitList, band: int, cotangent: Floats) -> None:
     """The adjoint starts as the cotangent of the units that ended on."""
     for position in range(grid.places.shape[1]):
         for i in range(listing.starts[band, position], listing.starts[band, position + 1]):
@@ -122,7 +122,7 @@ def _seed(grid: Grid, listing: Listing, band: int, cotangent: Floats) -> None:
 
 
 @kernel
-def _step(schedule: Schedule, listing: Listing, band: int) -> None:
+def _step(schedule: Schedule, listing: UnitList, band: int) -> None:
     state, drive, amounts = listing.state[band], listing.drive[band], listing.amounts[band]
     energy, history, keep = listing.energy[band], listing.history[band], ONE - schedule.rate
     for i in range(listed(listing, band)):

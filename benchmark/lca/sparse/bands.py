@@ -17,7 +17,7 @@ ENTRY = 3  # words of a tape for a unit and a block: its number, then the low an
 SLACK = 16  # places past the end of a list, which loops that take several at once may touch
 
 
-class Listing(NamedTuple):
+class UnitList(NamedTuple):
     """Each band's working set, in order. A unit's number is `position * features + feature`."""
 
     starts: Indices  # (band, position): where its units begin in the lists, which are the other fields
@@ -52,12 +52,12 @@ def owned(grid: Grid, band: int) -> int:
 
 
 @kernel
-def listed(listing: Listing, band: int) -> int:
+def listed(listing: UnitList, band: int) -> int:
     return int(np.int64(listing.starts[band, -1]))
 
 
 @kernel
-def index_units(dictionary: Dictionary, listing: Listing, band: int, count: int) -> None:
+def index_units(dictionary: Dictionary, listing: UnitList, band: int, count: int) -> None:
     """Fill in a band's starts, features and energies from its first `count` units."""
     units, features, energy = listing.units[band], listing.features[band], listing.energy[band]
     ends, width = listing.starts[band, 1:], np.uint32(len(dictionary.energy))

@@ -23,7 +23,7 @@ from lcabench.benchmark.lca.sparse.bands import (
     ONE,
     TINY,
     ZERO,
-    Listing,
+    UnitList,
     analyse,
     analyse_all,
     copy,
@@ -71,16 +71,16 @@ class IdleUnits(NamedTuple):
 
 
 @kernel
-def reset(grid: Grid, dictionary: Dictionary, outsiders: IdleUnits, band: int, canvas: Floats) -> None:
-    analyse_all(grid, dictionary.panels, canvas, outsiders.drive[band])
-    fill(outsiders.swing[band], ZERO)
+def reset(grid: Grid, dictionary: Dictionary, idle: IdleUnits, band: int, canvas: Floats) -> None:
+    analyse_all(grid, dictionary.panels, canvas, idle.drive[band])
+    fill(idle.swing[band], ZERO)
     for position in range(grid.places.shape[1]):
-        fill(outsiders.potential[band, position], ZERO)
-        copy(outsiders.drive[band, position], outsiders.earlier_drive[band, position])
+        fill(idle.potential[band, position], ZERO)
+        copy(idle.drive[band, position], idle.earlier_drive[band, position])
 
 
 @kernel
-def forecast(grid: Grid, norms: Floats, schedule: Schedule, outsiders: IdleUnits, band: int, block: int) -> None:
+def forecast(grid: Grid, norms: Floats, schedule: Schedule, idle: IdleUnits, band: int, block: int) -> None:
     """Claim the units that are on, or may come on in this block if their drive either holds or keeps its trend."""
     bounds, mirror = schedule.bounds, schedule.mirror
     first, last = bounds[block], bounds[block + 1]
@@ -90,9 +90,9 @@ def forecast(grid: Grid, norms: Floats, schedule: Schedule, outsiders: IdleUnits
     for position in range(grid.places.shape[1]):
         if grid.places[band, position] < 0:
             continue
-        potential, claim = outsiders.potential[band, position], outsiders.claim[band, position]
-        drive, earlier = outsiders.drive[band, position], outsiders.earlier_drive[band, position]
-        unit_bow = gain * outsiders.swing[band, position]
+        potential, claim = idle.potential[band, position], idle.claim[band, position]
+        drive, earlier = idle.drive[band, position], idle.earlier_drive[band, position]
+        unit_bow = gain * idle.swing[band, position]
         for f in range(len(norms)):
             steady, bow = potential[f] + gain * (drive[f] - potential[f]), unit_bow * norms[f]
             trending = steady + trend * (drive[f] - earlier[f])
@@ -102,11 +102,11 @@ def forecast(grid: Grid, norms: Floats, schedule: Schedule, outsiders: IdleUnits
 
 
 @kernel
-def give_up_claimed(grid: Grid, dictionary: Dictionary, outsiders: IdleUnits, listing: Listing, band: int) -> None:
-    """List them for a new attempt. Sweeps take units in pairs, so a position with an odd number gets one more."""
+def give_up_claimed(grid: Grid, dictionary: Dictionary, idle: IdleUnits, listing: UnitList, band: int) -> None:
+    """Put the claimed units in the working set. Sweeps take pairs, so a position with an odd number gets one more."""
     units, width, count = listing.units[band], len(dictionary.energy), 0
     for position in range(grid.places.shape[1]):
-        claim, odd = outsiders.claim[band, position], 0
+        claim, odd = idle.claim[band, position], 0
         for first in range(0, width, WORD):
             odd ^= count_bits(_claimed(claim, first)) & 1
         for first in range(0, width, WORD):
@@ -119,14 +119,14 @@ def give_up_claimed(grid: Grid, dictionary: Dictionary, outsiders: IdleUnits, li
                     units[start + i] = position * width + first + lowest_bit(bits)
                     bits &= bits - 1
     index_units(dictionary, listing, band, count)
-    fill(outsiders.mean[band], ZERO)
-    fill(outsiders.mean_square[band], ZERO)
+    fill(idle.mean[band], ZERO)
+    fill(idle.mean_square[band], ZERO)
 
 
 @kernel
-def track(schedule: Schedule, outsiders: IdleUnits, band: int, change: Floats, done: int, steps: int) -> None:
+def track(schedule: Schedule, idle: IdleUnits, band: int, change: Floats, done: int, steps: int) -> None:
     """Take in the residual's change after `done` of the block's steps."""
-    mean, mean_square = outsiders.mean[band], outsiders.mean_square[band]
+    mean, mean_square = idle.mean[band], idle.mean_square[band]
     weight = schedule.rate * (ONE - schedule.progress[steps - 1 - done]) / schedule.progress[steps]
     for j in range(len(change)):
         part = weight * change[j]
@@ -136,40 +136,40 @@ def track(schedule: Schedule, outsiders: IdleUnits, band: int, change: Floats, d
 
 @kernel
 def check(
-    grid: Grid, dictionary: Dictionary, schedule: Schedule, outsiders: IdleUnits, band: int, opening: Floats, steps: int
+    grid: Grid, dictionary: Dictionary, schedule: Schedule, idle: IdleUnits, band: int, opening: Floats, steps: int
 ) -> int:
-    """The verdict on a block that began with the residual `opening`."""
-    mean, variance, swing = outsiders.mean[band], outsiders.mean_square[band], outsiders.swing[band]
+    """Whether the idle units provably stayed off in a block that began with the residual `opening`."""
+    mean, variance, swing = idle.mean[band], idle.mean_square[band], idle.swing[band]
     if not np.isfinite(squared_sum(opening, mean, grid.window)):
         return OVERFLOWED
     for j in range(len(mean)):
         variance[j] = max(variance[j] - mean[j] * mean[j], ZERO)
         mean[j] += opening[j]
-    analyse_all(grid, dictionary.panels, mean, outsiders.drive[band])
+    analyse_all(grid, dictionary.panels, mean, idle.drive[band])
     fill(swing, ZERO)
-    analyse(grid, dictionary.tiles, outsiders.one_each, outsiders.all_ones, variance, swing)
+    analyse(grid, dictionary.tiles, idle.one_each, idle.all_ones, variance, swing)
     for position in range(len(swing)):
         swing[position] = np.sqrt(swing[position])
-    return MISSED if _may_have_crossed(grid, dictionary.norms, schedule, outsiders, band, steps, False) else PROVEN
+    return MISSED if _may_have_crossed(grid, dictionary.norms, schedule, idle, band, steps, False) else PROVEN
 
 
 @kernel
-def claim_missed(grid: Grid, norms: Floats, schedule: Schedule, outsiders: IdleUnits, band: int, steps: int) -> None:
-    """Claim any outsider that may have come on, and those that came close, for another attempt."""
-    _may_have_crossed(grid, norms, schedule, outsiders, band, steps, True)
+def claim_missed(grid: Grid, norms: Floats, schedule: Schedule, idle: IdleUnits, band: int, steps: int) -> None:
+    """Claim any idle unit that may have come on, and those that came close, for another attempt."""
+    _may_have_crossed(grid, norms, schedule, idle, band, steps, True)
 
 
 @kernel
 def _may_have_crossed(
-    grid: Grid, norms: Floats, schedule: Schedule, outsiders: IdleUnits, band: int, steps: int, claiming: bool
+    grid: Grid, norms: Floats, schedule: Schedule, idle: IdleUnits, band: int, steps: int, claiming: bool
 ) -> bool:
     gain, mirror, missed = schedule.progress[steps], schedule.mirror, np.int32(0)
     bend = gain / np.sqrt(max(ONE - gain, TINY))
     for position in range(grid.places.shape[1]):
         if grid.places[band, position] < 0:
             continue
-        potential, drive = outsiders.potential[band, position], outsiders.drive[band, position]
-        claim, unit_bow = outsiders.claim[band, position], bend * outsiders.swing[band, position]
+        potential, drive = idle.potential[band, position], idle.drive[band, position]
+        claim, unit_bow = idle.claim[band, position], bend * idle.swing[band, position]
         for f in range(len(norms)):
             start, bow = potential[f], unit_bow * norms[f]
             gap = schedule.ceiling - _height(start, mirror)
@@ -181,9 +181,9 @@ def _may_have_crossed(
 
 
 @kernel
-def commit(schedule: Schedule, outsiders: IdleUnits, listing: Listing, band: int, steps: int) -> None:
+def commit(schedule: Schedule, idle: IdleUnits, listing: UnitList, band: int, steps: int) -> None:
     """Move every potential to the end of the block."""
-    potential, drive, gain = outsiders.potential[band].flat, outsiders.drive[band].flat, schedule.progress[steps]
+    potential, drive, gain = idle.potential[band].flat, idle.drive[band].flat, schedule.progress[steps]
     for unit in range(len(potential)):
         potential[unit] += gain * (drive[unit] - potential[unit])
     for i in range(listed(listing, band)):

@@ -80,7 +80,7 @@ class Tile:
         return self._weights(self.code.item(self.features, i), VECTOR, len(self.registers))
 
     def rounded_weights_of(self, i: ir.Value) -> list[list[ir.Value]]:
-        """Of this unit and the next. Loads are what is scarce, so one fetches both features."""
+        """The features of this unit and the next, fetched with one load, since loads limit the speed."""
         builder, both = self.code.builder, self.code.load(self.features, i, INDEX)
         features = builder.and_(both, INDEX(2**32 - 1)), builder.lshr(both, INDEX(32))
         return [self._weights(feature, SHORTS, self.half * self.across) for feature in features]

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lcabench.benchmark.lca.sparse.bands import ONE, TINY, Listing, listed, sweep
+from lcabench.benchmark.lca.sparse.bands import ONE, TINY, UnitList, listed, sweep
 from lcabench.benchmark.lca.sparse.layout import (
     LARGEST_SHORT,
     Dictionary,
@@ -38,13 +38,13 @@ class Rounded(NamedTuple):
     tolerance: Floats  # how far one quantum may move a drive in this block
 
     @classmethod
-    def allocate(cls, grid: Grid, listing: Listing) -> Self:
+    def allocate(cls, grid: Grid, listing: UnitList) -> Self:
         amounts = aligned(*listing.amounts.shape, dtype=np.int16)
         return cls(grid.windows().view(np.uint32), amounts, np.zeros(len(amounts), np.int64), aligned(len(amounts)))
 
 
 @kernel
-def begin(dictionary: Dictionary, schedule: Schedule, listing: Listing, rounded: Rounded, band: int) -> None:
+def begin(dictionary: Dictionary, schedule: Schedule, listing: UnitList, rounded: Rounded, band: int) -> None:
     starts, crowd = listing.starts[band], 0
     for position in range(len(starts) - 1):
         crowd = max(crowd, np.int64(starts[position + 1]) - starts[position])
@@ -53,7 +53,7 @@ def begin(dictionary: Dictionary, schedule: Schedule, listing: Listing, rounded:
 
 
 @kernel
-def analyse(grid: Grid, dictionary: Dictionary, listing: Listing, rounded: Rounded, band: int, change: Floats) -> bool:
+def analyse(grid: Grid, dictionary: Dictionary, listing: UnitList, rounded: Rounded, band: int, change: Floats) -> bool:
     """Add `Phi^T change` to the listing's `drive`, or decline."""
     down, offsets, _ = grid.tiling
     window, quantum = rounded.window[band], _quantum(change, _levels(dictionary.gathered))
@@ -70,7 +70,7 @@ def analyse(grid: Grid, dictionary: Dictionary, listing: Listing, rounded: Round
 
 
 @kernel
-def synthesise(grid: Grid, dictionary: Dictionary, listing: Listing, rounded: Rounded, band: int, out: Floats) -> bool:
+def synthesise(grid: Grid, dictionary: Dictionary, listing: UnitList, rounded: Rounded, band: int, out: Floats) -> bool:
     """Round the listing's `amounts` in place and add `Phi` of them to `out`, or decline."""
     down, offsets, _ = grid.tiling
     amounts, shorts = listing.amounts[band, : listed(listing, band)], rounded.amounts[band]

@@ -12,7 +12,7 @@ from lcabench.benchmark.lca.sparse import rounding
 from lcabench.benchmark.lca.sparse.bands import (
     BIT,
     ZERO,
-    Listing,
+    UnitList,
     add_pictures,
     analyse,
     copy,
@@ -31,7 +31,7 @@ from lcabench.benchmark.runtime.native.team import Seat, meet
 class WorkingSet(NamedTuple):
     """The first axis is the band."""
 
-    listing: Listing
+    listing: UnitList
     rounded: Rounded
     opening_drive: Floats  # of each listed unit, at the start of the block
     code: Floats  # of each listed unit, as painted so far
@@ -40,7 +40,7 @@ class WorkingSet(NamedTuple):
 
     @classmethod
     def allocate(cls, grid: Grid, dictionary: Dictionary) -> Self:
-        listing, pictures = Listing.allocate(grid, dictionary), grid.windows()
+        listing, pictures = UnitList.allocate(grid, dictionary), grid.windows()
         opening_drive, code = aligned(2, *listing.units.shape)
         change = grid.windows() if len(grid.places) > 1 else pictures
         return cls(listing, Rounded.allocate(grid, listing), opening_drive, code, pictures, change)
@@ -51,29 +51,29 @@ def begin(
     grid: Grid,
     dictionary: Dictionary,
     schedule: Schedule,
-    insiders: WorkingSet,
+    working: WorkingSet,
     band: int,
     potential: Floats,
     residual: Floats,
 ) -> None:
     """Start a block with the units just listed, from every unit's `potential`."""
-    listing, count = insiders.listing, listed(insiders.listing, band)
+    listing, count = working.listing, listed(working.listing, band)
     units, state, drive = listing.units[band], listing.state[band], listing.drive[band, :count]
     for i in range(count):
         state[i] = potential.flat[units[i]]
-    _threshold(schedule, state, insiders.code[band, :count])
+    _threshold(schedule, state, working.code[band, :count])
     fill(listing.history[band, :count], 0)
-    fill(insiders.pictures[band], ZERO)
+    fill(working.pictures[band], ZERO)
     fill(drive, ZERO)
     analyse(grid, dictionary.tiles, listing.starts[band], listing.features[band], residual, drive)
-    copy(drive, insiders.opening_drive[band, :count])
-    rounding.begin(dictionary, schedule, listing, insiders.rounded, band)
+    copy(drive, working.opening_drive[band, :count])
+    rounding.begin(dictionary, schedule, listing, working.rounded, band)
 
 
 @kernel
-def step(schedule: Schedule, insiders: WorkingSet, band: int) -> None:
+def step(schedule: Schedule, working: WorkingSet, band: int) -> None:
     """Move the potentials, leaving in `amounts` how far each unit's code has fallen below what is painted."""
-    listing, code, opening_drive = insiders.listing, insiders.code[band], insiders.opening_drive[band]
+    listing, code, opening_drive = working.listing, working.code[band], working.opening_drive[band]
     state, drive, amounts = listing.state[band], listing.drive[band], listing.amounts[band]
     energy, history = listing.energy[band], listing.history[band]
     for i in range(listed(listing, band)):
@@ -84,36 +84,36 @@ def step(schedule: Schedule, insiders: WorkingSet, band: int) -> None:
 
 
 @kernel
-def paint_change(grid: Grid, dictionary: Dictionary, insiders: WorkingSet, seat: Seat) -> None:
+def paint_change(grid: Grid, dictionary: Dictionary, working: WorkingSet, seat: Seat) -> None:
     """Bring `change` up to date with the last step."""
-    listing = insiders.listing
+    listing = working.listing
     for band in share(grid, seat):
-        amounts, code, picture = listing.amounts[band], insiders.code[band], insiders.pictures[band]
-        if not (MULTIPLIES_PAIRS and rounding.synthesise(grid, dictionary, listing, insiders.rounded, band, picture)):
+        amounts, code, picture = listing.amounts[band], working.code[band], working.pictures[band]
+        if not (MULTIPLIES_PAIRS and rounding.synthesise(grid, dictionary, listing, working.rounded, band, picture)):
             synthesise(grid, dictionary.tiles, listing.starts[band], listing.features[band], amounts, picture)
         for i in range(listed(listing, band)):
             code[i] -= amounts[i]
     if len(grid.places) > 1:
         meet(seat)
         for band in share(grid, seat):
-            fill(insiders.change[band], ZERO)
-            add_pictures(grid, insiders.pictures, band, insiders.change[band])
+            fill(working.change[band], ZERO)
+            add_pictures(grid, working.pictures, band, working.change[band])
         meet(seat)
 
 
 @kernel
-def feel_change(grid: Grid, dictionary: Dictionary, insiders: WorkingSet, band: int) -> None:
+def feel_change(grid: Grid, dictionary: Dictionary, working: WorkingSet, band: int) -> None:
     """Bring the drives up to date with `change`."""
-    listing, change = insiders.listing, insiders.change[band]
-    if not (MULTIPLIES_PAIRS and rounding.analyse(grid, dictionary, listing, insiders.rounded, band, change)):
+    listing, change = working.listing, working.change[band]
+    if not (MULTIPLIES_PAIRS and rounding.analyse(grid, dictionary, listing, working.rounded, band, change)):
         analyse(grid, dictionary.tiles, listing.starts[band], listing.features[band], change, listing.drive[band])
 
 
 @kernel
-def paint_afresh(grid: Grid, tiles: Floats, schedule: Schedule, insiders: WorkingSet, band: int) -> None:
+def paint_afresh(grid: Grid, tiles: Floats, schedule: Schedule, working: WorkingSet, band: int) -> None:
     """End a block with the exact code, and minus `Phi` of it in `pictures`."""
-    listing, code = insiders.listing, insiders.code[band, : listed(insiders.listing, band)]
-    amounts, picture = listing.amounts[band], insiders.pictures[band]
+    listing, code = working.listing, working.code[band, : listed(working.listing, band)]
+    amounts, picture = listing.amounts[band], working.pictures[band]
     _threshold(schedule, listing.state[band], code)
     for i in range(len(code)):
         amounts[i] = -code[i]

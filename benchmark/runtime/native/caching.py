@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+from filelock import FileLock
 
 from lcabench.benchmark.runtime.home import cache_folder, make_folder
 from lcabench.benchmark.runtime.native.simd import Function
@@ -21,6 +22,8 @@ def compile_cached(function: Function, folder: Path, *types: Any) -> Function:
     except RuntimeError:  # both the package and the user's cache folder are read-only, as in many containers
         numba.config.CACHE_DIR = str(make_folder(cache_folder() / "kernels"))  # type: ignore[attr-defined]
         dispatcher.enable_caching()
-    dispatcher.compile(types)
+    # Of several processes that start together, one compiles and the others load what it wrote.
+    with FileLock(Path(dispatcher.stats.cache_path, "compiling.lock")):
+        dispatcher.compile(types)
     dispatcher.disable_compile()
     return cast(Function, dispatcher)

@@ -35,7 +35,7 @@ def kernel(function: Function, *, inline: bool = True) -> Function:
 
 
 def large_kernel(function: Function) -> Function:
-    """One that would take too long to compile anew inside each of its callers."""
+    """A kernel that is not inlined, since compiling it inside each of its callers would take too long."""
     return kernel(function, inline=False)
 
 
@@ -88,7 +88,7 @@ class Code:
         return self.builder.fadd(self.builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"])
 
     def dot(self, lefts: list[ir.Value], rights: list[ir.Value]) -> ir.Value:
-        """In two chains, since each multiply-add must wait for the one before."""
+        """Sums the products in two chains, since each multiply-add must wait for the one before."""
         chains = [self.builder.fmul(left, right) for left, right in zip(lefts[:2], rights[:2], strict=True)]
         for j in range(2, len(lefts)):
             chains[j % 2] = self.multiply_add(lefts[j], rights[j], chains[j % 2])
