@@ -1,10 +1,16 @@
-"""What attacks maximise."""
+"""What attacks maximise, and the margin that they lower."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lcabench.benchmark.attacks.settings import PGD_SETTINGS
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """The true class's lead over the best of the others."""
+    true = labels.unsqueeze(1)
+    return logits.gather(1, true).squeeze(1) - logits.scatter(1, true, -torch.inf).amax(dim=1)
 
 
 def log_odds_of_error(logits: Tensor, labels: Tensor) -> Tensor:

@@ -23,6 +23,15 @@ class BanditsSettings:
 
 
 @dataclass(frozen=True)
+class ScaleFreeSettings:
+    """What the scale-free Bandits uses in place of the original's rate."""
+
+    prior_rate: float = 0.1  # for a slope as steep as the recent ones
+    memory: float = 0.9  # of their running mean
+    grade: float = 0.5  # slopes are rounded to multiples of this
+
+
+@dataclass(frozen=True)
 class AuditSettings:
     apgd_steps: int = 100
     targets: int = 9
@@ -33,12 +42,14 @@ class AuditSettings:
 AUDIT_SETTINGS = AuditSettings()
 PGD_SETTINGS = PGDSettings()
 BANDITS_SETTINGS = BanditsSettings()
+SCALE_FREE_SETTINGS = ScaleFreeSettings()
 
 
 class Symptom(IntFlag):
-    """What the PGD family notices about a sample, beside its outcomes."""
+    """What the attacks notice about a sample, beside their outcomes."""
 
     ZERO_GRADIENT = auto()
     NAN_GRADIENT = auto()
     USELESS_GRADIENT = auto()
     SURVIVES_UNBOUNDED = auto()
+    FLAT_OUTPUTS = auto()  # in most of its steps, Bandits got the same answer to both probes

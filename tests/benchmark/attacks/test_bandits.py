@@ -1,10 +1,13 @@
+from functools import partial
+
 import numpy as np
+import pytest
 import torch
 
-from lcabench.benchmark.attacks.bandits import bandits
+from lcabench.benchmark.attacks.bandits import bandits, scale_free_bandits
 from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.attacks.losses import log_odds_of_error
-from lcabench.benchmark.attacks.settings import BanditsSettings
+from lcabench.benchmark.attacks.settings import BanditsSettings, Symptom
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import UCF101
 from lcabench.benchmark.protocols.protocol import BANDITS
@@ -53,3 +56,33 @@ def test_it_moves_all_frames_of_a_clip_alike():
         log_odds_of_error(classifier.logits(batch.at(x)), batch.labels) for x in (batch.pixels, found.pixels)
     )
     assert after > before
+
+
+def scale_free(digits, after=lambda logits: logits, rows=range(60), attack=scale_free_bandits):
+    classifier, batch = Classifier(Wrapped(linear_model(), after=after), digits, CPU), batch_of(digits, rows)
+    found = attack(classifier, batch, torch.full([len(batch)], 0.1), stop_early=True)
+    return found, classifier.correct(batch.at(found.pixels))
+
+
+@pytest.mark.parametrize("after", [lambda z: z * 1000, lambda z: z / 1e6, lambda z: z + 7], ids=["up", "down", "shift"])
+def test_no_scale_or_shift_moves_the_scale_free_outcomes(digits, after):
+    (plain, stands), (changed, stands_too) = scale_free(digits), scale_free(digits, after)
+    assert stands.equal(stands_too)
+    assert (plain.effort != changed.effort).sum() <= 2  # a slope may lie between two grades
+
+
+def test_the_scale_free_attack_is_no_weaker_than_the_original(digits):
+    _, original = scale_free(digits, attack=partial(bandits, loss=log_odds_of_error))
+    assert 0 < scale_free(digits)[1].sum() <= original.sum() < 55
+
+
+def test_a_sample_meets_the_same_scale_free_attack_in_any_batch(digits):
+    (whole, _), (part, _) = scale_free(digits), scale_free(digits, rows=range(20, 40))
+    assert whole.effort[20:40].equal(part.effort)
+
+
+def test_flat_outputs_are_noted_on_the_samples_that_they_save(digits):
+    assert not scale_free(digits)[0].symptoms.any()
+    found, stands = scale_free(digits, lambda logits: (logits / 4).round())
+    assert (found.symptoms[stands] == Symptom.FLAT_OUTPUTS).float().mean() > 0.9
+    assert not found.symptoms[~stands].any()
