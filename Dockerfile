@@ -8,7 +8,7 @@ RUN apt-get update \
 # torch is most of the image, so it has a layer that a change to the source leaves alone.
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 COPY constraints.txt /source/
-RUN pip install --requirement /source/constraints.txt
+RUN pip install --constraint /source/constraints.txt torch torchvision
 COPY . /source
 RUN pip install --constraint /source/constraints.txt "/source[s3]"
 

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,18 +9,34 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared"
+NO_SHARED = "needs the reference data and checkpoints in ../shared"
+EXCUSES = ("needs a CUDA GPU", *([] if SHARED.is_dir() else [NO_SHARED]))
 
 pytest_plugins = ["tests.backends", "tests.serving"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail any test that skips for want of anything but a GPU")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks anything but a GPU or ../shared")
+
+
+def pytest_configure(config):
+    """Give each test process an empty home, before any test module is imported.
+
+    Some libraries, such as ART, write their settings there on first import, and fail if two processes do so at once.
+    """
+    home, patch = tempfile.TemporaryDirectory(prefix="home-", ignore_cleanup_errors=True), pytest.MonkeyPatch()
+    config.add_cleanup(home.cleanup)
+    config.add_cleanup(patch.undo)
+    patch.setenv("HOME", home.name)
+    for kind in ("CACHE", "CONFIG", "DATA", "STATE"):
+        patch.delenv(f"XDG_{kind}_HOME", raising=False)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips") and "needs a CUDA GPU" not in str(report.longrepr):
+    is_forbidden = report.skipped and item.config.getoption("--no-skips")
+    if is_forbidden and not any(excuse in str(report.longrepr) for excuse in EXCUSES):
         report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]}, which --no-skips forbids"
     return report
 
@@ -44,7 +61,7 @@ def empty_home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
-        pytest.skip("needs the reference data and checkpoints in ../shared")
+        pytest.skip(NO_SHARED)
     return SHARED
 
 

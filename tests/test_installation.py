@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.serving import API, Served
 
@@ -47,6 +50,24 @@ def install(requirement, folder):
 
 def is_source(path):
     return path.is_file() and path.suffix != ".pyc"
+
+
+def test_the_lock_pins_every_requirement_within_its_range():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    lines = (CHECKOUT / "constraints.txt").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]  # an index or a path would not parse
+    versions = {pin.name: str(pin.specifier).removeprefix("==") for pin in pins}
+    for wanted in map(Requirement, sum(project["optional-dependencies"].values(), project["dependencies"])):
+        version = versions.get(canonicalize_name(wanted.name))
+        assert version, f"Run `make lock`, which adds {wanted}."
+        assert version in wanted.specifier, f"Run `make lock`: {version} is outside {wanted}."
+
+
+def test_a_library_that_writes_to_the_home_on_import_gets_a_home_of_its_own():
+    import art
+
+    assert Path.home().name.startswith("home-")
+    assert Path(art.config.ART_DATA_PATH).is_relative_to(Path.home())
 
 
 @pytest.mark.slow

@@ -1,13 +1,18 @@
 """The layers against codes and gradients that lcapt computed."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 
 from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
 
+KEPT = Path(__file__).parent / "lcapt" / "outputs.safetensors"
+KEPT_CASES = ["image", "image_signed_valid", "image_hard", "clip", "clip_unpadded_in_time"]
+PARTS = ("input", "weight", "code", "cotangent", "gradient")
 CASES = [
     "paper",
     "lambda_0.1",
@@ -22,21 +27,30 @@ CASES = [
     "video_no_time_pad",
 ]
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
+@DEVICES
+@pytest.mark.parametrize("case", KEPT_CASES)
+def test_small_cases_match_lcapt(case, device):
+    with safe_open(KEPT, "pt") as file:
+        assert sorted(file.metadata()) == sorted(KEPT_CASES)
+        assert_matches([file.get_tensor(f"{case}/{part}") for part in PARTS], json.loads(file.metadata()[case]), device)
+
+
+@DEVICES
 @pytest.mark.parametrize("case", CASES)
 def test_code_and_gradient_match_lcapt(shared, case, device):
     settings = json.loads((shared / "expected" / "lca.json").read_text())
     assert sorted(settings) == sorted(CASES)
     with np.load(shared / "expected" / "lca.npz") as arrays:
-        images, weight, code, cotangent, gradient = (
-            torch.from_numpy(arrays[f"{case}/{name}"]).to(device)
-            for name in ("input", "weight", "code", "cotangent", "gradient")
-        )
-    options = settings[case]
+        assert_matches([torch.from_numpy(arrays[f"{case}/{part}"]) for part in PARTS], settings[case], device)
+
+
+def assert_matches(tensors, options, device):
+    images, weight, code, cotangent, gradient = (tensor.to(device) for tensor in tensors)
     if weight.ndim == 4:
-        del options["pad_time"]
+        options.pop("pad_time", None)
     kind = LCAConv2d if weight.ndim == 4 else LCAConv3d
     layer = kind(weight.shape[1], len(weight), weight.shape[2:], **options).to(device)
     layer.load_state_dict({"weights": weight, "forward_pass": torch.tensor(1)})
