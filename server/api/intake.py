@@ -7,6 +7,7 @@ from pydantic import Field
 from starlette.datastructures import FormData
 
 from lcabench.benchmark.checkpoints.settings import parse_settings
+from lcabench.benchmark.data.tracks import title_of
 from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
 from lcabench.server.api import uploads
@@ -37,6 +38,8 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
     form = uploads.parse(data, SubmissionForm)
     if sum(map(bool, (form.file, form.example, form.source))) != 1:
         raise FieldError("file", "Send one checkpoint as `file` (with curl, -F file=@PATH), or name one example.")
+    if form.companion and not form.file:
+        raise FieldError("companion", "A `companion` is an ONNX graph's second file. Send the graph as `file`.")
     with blaming("set"):
         settings = parse_settings(pair for text in form.set for pair in _pairs(text))
     if form.source:
@@ -46,18 +49,26 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
             raise FieldError("preview", "A model that has been read needs no preview. Leave it out to evaluate it.")
         with service.sessions() as session, blaming("source"):
             source = access.get_owned(session, form.source, owner)
-        if "track" in form.model_fields_set and form.track != source.track:
-            raise FieldError("track", f"That model was read for {source.track}. Upload it again for another track.")
+        _require_track(
+            form, source.track, f"That model was read for {source.track}. Upload it again for another track."
+        )
         return submissions.resubmit(service, owner, source, form.profile, form)
     with ExitStack() as files:
         if form.file:
             companion = form.companion.file if form.companion else None
             upload = Upload(form.file.file, form.file.filename or "", form.track, settings, companion)
         elif example := EXAMPLES.get(form.example.lower()):
+            _require_track(form, example.track, f"That example is for {title_of(example.track)}. Choose that track.")
             upload = Upload(files.enter_context(example.path.open("rb")), example.path.name, example.track, settings)
         else:
             raise FieldError("example", f"There is no example {form.example!r}. Choose from {', '.join(EXAMPLES)}.")
         return submissions.submit(service, owner, upload, form.profile, form, form.preview)
+
+
+def _require_track(form: SubmissionForm, track: str, otherwise: str) -> None:
+    """A model that brings its own track needs none to be named, but must not go to another than was named."""
+    if "track" in form.model_fields_set and form.track != track:
+        raise FieldError("track", otherwise)
 
 
 def _pairs(text: str) -> list[str]:

@@ -11,8 +11,8 @@ document.addEventListener("submit", async (event) => {
   if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
   clearErrors(form);
   const [method, url] = form.dataset.api.split(" ");
-  const fields = fieldsOf(form);
   try {
+    const fields = await fieldsToSend(form);
     const answer = await send(method, url, form.enctype === "multipart/form-data" ? fields : Object.fromEntries(fields));
     if (form.dataset.reveal) reveal(form, answer[form.dataset.reveal]);
     else if (form.dataset.then) location.assign(form.dataset.then.replace("{id}", answer?.id));
@@ -21,6 +21,22 @@ document.addEventListener("submit", async (event) => {
     showProblem(form, problem);
   }
 });
+
+// The entry may have changed since this page was loaded, so the page's own copy of its details is never sent back.
+async function fieldsToSend(form) {
+  const fields = fieldsOf(form);
+  if ("changesOnly" in form.dataset) {
+    for (const field of form.elements) if (!edited(field)) fields.delete(field.name);
+  }
+  if (form.dataset.detailsFrom) {
+    const { details } = await send("GET", form.dataset.detailsFrom);
+    for (const [name, value] of Object.entries(details)) fields.set(name, value);
+  }
+  return fields;
+}
+
+const edited = (field) =>
+  field.type === "checkbox" ? field.checked !== field.defaultChecked : field.value !== field.defaultValue;
 
 // A new secret is shown once, so the page is refreshed around it instead of being loaded again.
 function reveal(form, secret) {

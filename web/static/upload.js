@@ -1,5 +1,6 @@
 // The upload form. A chosen file is previewed at once, and evaluating it then sends it no second time.
 import { clearErrors, fieldsOf, send, showProblem } from "./api.js";
+import { byField, refuse, requireUnchanged } from "./chosen_files.js";
 
 const POLL_MS = 500;
 const MODEL_FIELDS = ["file", "example", "track", "set"];
@@ -8,14 +9,22 @@ const form = document.getElementById("upload");
 const drop = document.getElementById("drop");
 const panel = document.getElementById("preview");
 const bar = document.getElementById("sent");
+const stop = document.getElementById("stop");
 const { file, example, track } = form.elements;
 let attempt = new AbortController();
 let previewed = null;
+let chosen = [];
 
 function startAfresh() {
   attempt.abort();
   attempt = new AbortController();
   return attempt.signal;
+}
+
+// What is sent cannot be changed on its way, so the form takes no changes meanwhile.
+function freeze(frozen) {
+  for (const field of form.elements) field.disabled = frozen && field !== stop;
+  stop.hidden = !frozen;
 }
 
 function request() {
@@ -25,27 +34,29 @@ function request() {
     fields.set("source", previewed);
     return fields;
   }
-  const files = [...file.files].sort((a, b) => b.name.endsWith(".onnx") - a.name.endsWith(".onnx") || a.size - b.size);
-  const refuse = (message) => {
-    throw { fields: { file: message } };
-  };
-  if (!files.length && !example.value) refuse("Choose a checkpoint, or an example.");
-  if (files.length > 2) refuse("Choose one file, or an ONNX graph and its weights file.");
-  if (files.reduce((sum, each) => sum + each.size, 0) > form.dataset.limit) refuse("That is over the size limit.");
+  if (!file.files.length && !example.value) refuse("Choose a checkpoint, or an example.");
   fields.delete("file");
-  files.forEach((each, index) => fields.set(index ? "companion" : "file", each));
+  for (const [name, each] of Object.entries(byField([...file.files], form.dataset.limit))) fields.set(name, each);
   return fields;
 }
 
-async function upload(signal, extra = {}) {
+function showProgress(value) {
+  Object.assign(bar, { value, hidden: value === 1 });
+  if (value === 1) stop.hidden = true; // the service has all of it, so it is too late to stop
+}
+
+async function upload(signal, { preview }) {
   clearErrors(form);
   try {
     const fields = request();
-    for (const [name, value] of Object.entries(extra)) fields.set(name, value);
-    const onProgress = (value) => Object.assign(bar, { value, hidden: value === 1 });
-    return await send("POST", form.getAttribute("action"), fields, { signal, onProgress });
+    if (preview) fields.set("preview", true);
+    else freeze(true);
+    await requireUnchanged(file.files);
+    signal.throwIfAborted();
+    return await send("POST", form.getAttribute("action"), fields, { signal, onProgress: showProgress });
   } catch (problem) {
     bar.hidden = true;
+    if (!preview) freeze(false);
     if (!signal.aborted) showProblem(form, problem);
   }
 }
@@ -67,32 +78,43 @@ async function preview() {
   }
 }
 
-form.addEventListener("input", ({ target }) => {
-  if (!MODEL_FIELDS.includes(target.name)) return;
+function modelChanged(field) {
   previewed = null;
   startAfresh();
-  if (target === file) example.value = "";
-  if (target === example && example.value) [file.value, track.value] = ["", example.selectedOptions[0].dataset.track];
-  if (target.name !== "set" && (file.files.length || example.value)) preview();
-  else if (panel.querySelector("[data-status]")) panel.innerHTML = '<p class="hint">Press Preview to read the file again.</p>';
+  if (field === file) example.value = "";
+  if (field === example && example.value) [file.value, track.value] = ["", example.selectedOptions[0].dataset.track];
+  chosen = [...file.files];
+  if (panel.querySelector("[data-status]")) panel.innerHTML = '<p class="hint">Press Preview to read the file again.</p>';
+  if (field.name !== "set" && (chosen.length || example.value)) preview();
+}
+
+form.addEventListener("input", ({ target }) => {
+  if (MODEL_FIELDS.includes(target.name)) modelChanged(target);
+});
+
+// Chromium reports choosing the same path again as a cancellation, though the file may hold another model by now.
+file.addEventListener("cancel", () => {
+  if ([...file.files].some((each) => !chosen.includes(each))) modelChanged(file);
 });
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
-  const submission = await upload(startAfresh());
+  const submission = await upload(startAfresh(), { preview: false });
   if (submission) location.assign(`/models/${submission.id}`);
   else if (form.querySelector(".error:not([data-error], :empty)")) previewed = null; // the preview may have expired
 });
 
 document.getElementById("check").addEventListener("click", preview);
+stop.addEventListener("click", startAfresh);
+addEventListener("pageshow", ({ persisted }) => persisted && freeze(false)); // after the Back button
 
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault(); // a file dropped beside the box would otherwise replace the page
     drop.classList.toggle("over", type === "dragover");
-    if (type !== "drop") return;
+    if (type !== "drop" || file.disabled) return;
     file.files = event.dataTransfer.files;
-    file.dispatchEvent(new Event("input", { bubbles: true }));
+    modelChanged(file);
   });
 }
