@@ -7,8 +7,10 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
 
 from lcabench.server.accounts import tokens
+from lcabench.server.api import lanes
 from lcabench.server.db.accounts import TokenKind, User
 from lcabench.server.db.entries import Evaluation
 from lcabench.server.entries import access, evaluations
@@ -18,6 +20,7 @@ from lcabench.server.service import Service
 CSRF_HEADER = "X-CSRF-Token"
 
 _bearer = HTTPBearer(auto_error=False, description="From the account page, or `lcabench user add NAME`.")
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 
 
 async def _service(request: Request) -> Service:
@@ -28,7 +31,7 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-def _session(service: TheService) -> Iterator[Session]:
+def _session(service: TheService, _: Annotated[None, Depends(lanes.REQUESTS, scope="function")]) -> Iterator[Session]:
     with service.sessions() as session:
         yield session
 
@@ -45,12 +48,9 @@ def _unauthorised(message: str) -> HTTPException:
     return HTTPException(401, message, headers={"WWW-Authenticate": "Bearer"})
 
 
-def _visitor(
-    request: Request, service: TheService, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> User | None:
+def _visitor(request: Request, session: Database, bearer: _Bearer) -> User | None:
     secret = bearer.credentials if bearer else request.cookies.get(cookie_name(request), "")
-    with service.sessions() as session:  # its own, so that no connection is held while an upload streams in
-        user = tokens.holder(session, secret, TokenKind.API if bearer else TokenKind.SESSION) if secret else None
+    user = tokens.holder(session, secret, TokenKind.API if bearer else TokenKind.SESSION) if secret else None
     if bearer and not user:
         raise _unauthorised("The API token is not valid here. Create one on your account's page.")
     if user and not bearer and request.method not in ("GET", "HEAD"):
@@ -80,6 +80,27 @@ async def _administrator(member: Member) -> User:
 
 
 Administrator = Annotated[User, Depends(_administrator)]
+
+
+class _Sender:
+    """The caller of a route that reads its own body. No turn or connection is held while that streams in."""
+
+    def __init__(self, request: Request, service: TheService, bearer: _Bearer) -> None:
+        self._request, self._service, self._bearer = request, service, bearer
+
+    async def member(self) -> User:
+        async with lanes.REQUESTS.turn():
+            return await _member(await run_in_threadpool(self._look_up))
+
+    async def administrator(self) -> User:
+        return await _administrator(await self.member())
+
+    def _look_up(self) -> User | None:
+        with self._service.sessions() as session:
+            return _visitor(self._request, session, self._bearer)
+
+
+Sender = Annotated[_Sender, Depends()]
 
 
 def _visible(id: str, session: Database, visitor: Visitor) -> Evaluation:

@@ -5,7 +5,7 @@ from pydantic import Field
 from starlette.datastructures import FormData
 
 from lcabench.server.api import uploads
-from lcabench.server.api.dependencies import Administrator, TheService
+from lcabench.server.api.dependencies import Sender, TheService
 from lcabench.server.db.accounts import User
 from lcabench.server.entries import imports
 from lcabench.server.entries.details import Details
@@ -25,9 +25,9 @@ class ImportForm(Details, arbitrary_types_allowed=True):
 
 
 @router.post("/imports", status_code=201, **uploads.documented(ImportForm))
-async def import_entry(request: Request, response: Response, service: TheService, admin: Administrator) -> Submission:
+async def import_entry(request: Request, response: Response, service: TheService, sender: Sender) -> Submission:
     """Rank a result that was measured elsewhere. The entry is the caller's, and is marked as imported."""
-    return await uploads.receive(request, response, service, admin, _accept)
+    return await uploads.receive(request, response, service, sender.administrator, _accept)
 
 
 def _accept(service: Service, owner: User, data: FormData) -> Accepted:

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
-from lcabench.server.api.dependencies import Database, Visitor
+from lcabench.server.api import lanes
+from lcabench.server.api.dependencies import Database, TheService, Visitor
 from lcabench.server.api.downloads import gives
 from lcabench.server.queue import worker_pool
 from lcabench.server.queue.status import ServiceStatus, status
@@ -19,10 +20,11 @@ class Health(BaseModel):
     workers: int
 
 
-@router.get("/healthz")
-def health(session: Database) -> Health:
+@router.get("/healthz", dependencies=[Depends(lanes.HEALTH, scope="function")])
+def health(service: TheService) -> Health:
     """Answers 200 while the database does."""
-    return Health(workers=worker_pool.live_workers(session))
+    with service.sessions() as session:
+        return Health(workers=worker_pool.live_workers(session))
 
 
 @router.get("/api/v1/status")
@@ -30,7 +32,12 @@ def get_status(session: Database, visitor: Visitor) -> ServiceStatus:
     return status(session, visitor)
 
 
-@router.get("/metrics", response_class=Response, responses=gives("text/plain"))
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses=gives("text/plain"),
+    dependencies=[Depends(lanes.METRICS, scope="function")],
+)
 def metrics(request: Request) -> Response:
     """For Prometheus. It holds counts, and no names."""
     return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from lcabench.benchmark.results.document import Status
 from lcabench.server.accounts import quotas
 from lcabench.server.api import intake, uploads
-from lcabench.server.api.dependencies import Database, Managed, Member, Owned, TheService, Visible, Visitor
+from lcabench.server.api.dependencies import Database, Managed, Owned, Sender, TheService, Visible, Visitor
 from lcabench.server.entries import evaluations, submissions
 from lcabench.server.entries.details import Details
 from lcabench.server.entries.listings import Listing, Search, listing
@@ -17,11 +17,12 @@ router = APIRouter(prefix="/submissions", tags=["Submissions"])
 
 
 @router.post("", status_code=202, **uploads.documented(intake.SubmissionForm))
-async def submit(request: Request, response: Response, service: TheService, member: Member) -> Submission:
+async def submit(request: Request, response: Response, service: TheService, sender: Sender) -> Submission:
     """Queue a checkpoint. Repeating a request returns the first one's submission, so it is safe to retry."""
+    member = await sender.member()
     service.upload_rate.check(member.name)
     service.upload_rate.count(member.name)
-    return await uploads.receive(request, response, service, member, intake.accept)
+    return await uploads.receive(request, response, service, sender.member, intake.accept)
 
 
 @router.get("")

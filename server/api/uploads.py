@@ -1,6 +1,6 @@
 """Forms that carry large files. They are read by hand, so that the caller is known before any of one is stored."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Request, Response
@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 
 from lcabench.benchmark.checkpoints.settings import SETTINGS
-from lcabench.server.api import body_limit
+from lcabench.server.api import body_limit, lanes
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation
 from lcabench.server.entries.details import Details
@@ -36,12 +36,15 @@ async def receive(
     request: Request,
     response: Response,
     service: Service,
-    owner: User,
+    authorise: Callable[[], Awaitable[User]],
     accept: Callable[[Service, User, FormData], Accepted],
 ) -> Submission:
-    """Spool the form to disk, let `accept` make an entry of it, and answer with that."""
+    """Spool the form to disk, let `accept` make an entry of it, and answer with that.
 
-    def answer(data: FormData) -> Submission:
+    `authorise` is asked before the upload and again after it, since a token may be revoked while a large file arrives.
+    """
+
+    def answer(owner: User, data: FormData) -> Submission:
         evaluation, new = accept(service, owner, data)
         response.headers["Location"] = f"/api/v1/submissions/{evaluation.id}"
         if not new:
@@ -49,11 +52,13 @@ async def receive(
         with service.sessions() as session:
             return report(session, session.get_one(Evaluation, evaluation.id))
 
+    await authorise()
     limit = service.settings.max_upload
     excess = f"The upload is larger than this service's limit of {limit.human_readable(separator=' ')}."
     body_limit.allow(request.scope, limit + body_limit.DEFAULT_LIMIT, excess)
-    async with request.form(max_files=2, max_fields=MAX_FIELDS, max_part_size=body_limit.DEFAULT_LIMIT) as data:
-        return await run_in_threadpool(answer, data)
+    form = request.form(max_files=2, max_fields=MAX_FIELDS, max_part_size=body_limit.DEFAULT_LIMIT)
+    async with form as data, lanes.UPLOADS.turn():
+        return await run_in_threadpool(answer, await authorise(), data)
 
 
 def parse(data: FormData, form: type[Form]) -> Form:

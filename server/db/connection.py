@@ -8,10 +8,18 @@ from sqlalchemy import Double, Engine, create_engine, event
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+KEPT_CONNECTIONS = 8
+
 
 def connect(url: str, idle_seconds: float = 0) -> Engine:
     """PostgreSQL ends a transaction that stays idle for `idle_seconds`, so a frozen process keeps no lock for ever."""
-    engine = create_engine(url, pool_pre_ping=True, hide_parameters=True)  # which would otherwise reach the log
+    engine = create_engine(
+        url,
+        pool_size=KEPT_CONNECTIONS,
+        max_overflow=-1,  # the server's lanes limit its requests, so the sweeper never has to wait behind them
+        pool_pre_ping=True,
+        hide_parameters=True,  # which would otherwise reach the log
+    )
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", _configure_sqlite)
     else:
