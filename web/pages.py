@@ -58,7 +58,9 @@ def board(
 
 @router.get("/snapshots/{id}")
 def snapshot(request: Request, id: str, session: Database, user: Visitor) -> Response:
-    return render(request, "snapshot.html", user, snapshot=snapshots.get(session, id))
+    found = snapshots.get(session, id)
+    withdrawable = {entry.id for entry in found.board.entries if snapshots.may_withdraw(user, entry)}
+    return render(request, "snapshot.html", user, snapshot=found, withdrawable=withdrawable)
 
 
 @router.get("/compare")

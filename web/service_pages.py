@@ -5,6 +5,7 @@ from fastapi.responses import RedirectResponse
 
 from lcabench.server.accounts import invitations, tokens, users
 from lcabench.server.api.dependencies import Database, TheService, Visitor
+from lcabench.server.boards import snapshots
 from lcabench.server.entries import access
 from lcabench.server.queue.status import status
 from lcabench.web.rendering import render
@@ -22,8 +23,8 @@ def account_page(request: Request, service: TheService, session: Database, user:
     if user is None:
         return RedirectResponse("/sign-in", status_code=303)
     (account,) = users.describe(session, user)
-    own = tokens.api_tokens(session, user)
-    return render(request, "account.html", user, usage=account.usage, limits=service.settings, tokens=own)
+    own, rows = tokens.api_tokens(session, user), snapshots.appearances(session, user)
+    return render(request, "account.html", user, usage=account.usage, limits=service.settings, tokens=own, rows=rows)
 
 
 @router.get("/admin")

@@ -14,6 +14,8 @@ from lcabench.server.errors import ForbiddenError
 from lcabench.server.service import Service
 from lcabench.web.rendering import render
 
+DEAD_LINK = "That link has been used or replaced, or is more than a day old."
+
 router = APIRouter()
 
 Field = Annotated[str, Form()]
@@ -56,17 +58,21 @@ Door = Annotated[_Door, Depends()]
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, door: Door, session: Database, visitor: Visitor, token: str = "") -> Response:
-    if token and (user := tokens.spend(session, token, TokenKind.LINK)):
-        return door.admit(session, user)
+    """Looking spends nothing, since mail and chat programs open links to preview them."""
+    if token and (holder := tokens.holder(session, token, TokenKind.LINK)):
+        return render(request, "sign_in_link.html", visitor, holder=holder, token=token)
     if visitor:
         return RedirectResponse("/", status_code=303)
     if token:
-        return door.refuse("That link has been used or replaced, or is more than a day old.")
+        return door.refuse(DEAD_LINK)
     return render(request, "sign_in.html", None, error=None)
 
 
 @router.post("/sign-in")
-def sign_in_with_token(door: Door, session: Database, token: Field = "") -> Response:
+def sign_in(door: Door, session: Database, token: Field = "", link: Field = "") -> Response:
+    if link:
+        user = tokens.spend(session, link, TokenKind.LINK)
+        return door.admit(session, user) if user else door.refuse(DEAD_LINK)
     if found := tokens.find(session, token, TokenKind.API):
         return door.admit(session, found.user, begun_with=found)
     return door.refuse("That is not an API token of this service.")
@@ -74,7 +80,6 @@ def sign_in_with_token(door: Door, session: Database, token: Field = "") -> Resp
 
 @router.get("/join")
 def join_page(request: Request, door: Door, session: Database, visitor: Visitor, token: str = "") -> Response:
-    """Looking spends nothing, since mail and chat programs open links to preview them."""
     if not invitations.is_open(session, token):
         return door.refuse(invitations.CLOSED)
     return render(request, "join.html", visitor, token=token, name="", error=None)

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import ColumnElement, and_, delete, select, update
+from sqlalchemy import ColumnElement, and_, delete, or_, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -39,9 +39,10 @@ class NewInvitation(OpenInvitation):
     link: str = Field(description="Shown this once.")
 
 
-def invite(session: Session, terms: Terms, address: str) -> NewInvitation:
+def invite(session: Session, terms: Terms, address: str, author: User | None = None) -> NewInvitation:
     secret, expires_at = tokens.new_secret(), now() + timedelta(days=terms.days)
     invitation = Invitation(sha256=tokens.hashed(secret), note=terms.note, uses_left=terms.uses, expires_at=expires_at)
+    invitation.author_id = author.id if author else None
     session.add(invitation)
     session.flush()
     link = f"{address.rstrip('/')}/join?token={secret}"
@@ -79,4 +80,6 @@ def delete_closed(session: Session) -> None:
 
 
 def _open() -> ColumnElement[bool]:
-    return and_(Invitation.uses_left > 0, Invitation.expires_at > now())
+    administrators = select(User.id).where(User.admin, ~User.disabled)
+    authorised = or_(Invitation.author_id.is_(None), Invitation.author_id.in_(administrators))
+    return and_(Invitation.uses_left > 0, Invitation.expires_at > now(), authorised)

@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, or_, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.errors import InputError
 from lcabench.server.accounts import quotas
-from lcabench.server.db.accounts import User
+from lcabench.server.db.accounts import Invitation, User
 from lcabench.server.db.entries import Evaluation
 from lcabench.server.entries import evaluations
 from lcabench.server.service import Service
@@ -79,8 +79,12 @@ def change(session: Session, user: User, standing: Standing) -> None:
             select(Evaluation.id).filter_by(owner=user).where(evaluations.ACTIVE)
         ).all():
             evaluations.cancel(session, evaluations.lock(session, evaluation_id))
+    was_admin = user.admin
     for name, value in standing.model_dump(exclude_unset=True).items():
         setattr(user, name, value)
+    if was_admin and (user.disabled or not user.admin):
+        possibly_theirs = or_(Invitation.author_id == user.id, Invitation.author_unknown)
+        session.execute(delete(Invitation).where(possibly_theirs))
 
 
 def describe(session: Session, user: User | None = None) -> list[Account]:

@@ -37,7 +37,7 @@ def list_tokens(member: Member, session: Database) -> list[ApiToken]:
 
 @router.post("/account/tokens", status_code=201)
 def create_token(wanted: TokenRequest, member: Member, session: Database) -> NewApiToken:
-    token = tokens.create_api_token(session, session.get_one(User, member.id), wanted.name)
+    token = tokens.create_api_token(session, member, wanted.name)
     session.commit()
     return token
 
@@ -74,9 +74,11 @@ def list_invitations(_: Administrator, session: Database) -> list[OpenInvitation
 
 
 @router.post("/invitations", status_code=201)
-def invite(terms: Terms, _: Administrator, request: Request, service: TheService, session: Database) -> NewInvitation:
-    """Make a link with which people open their own accounts."""
-    invitation = invitations.invite(session, terms, service.settings.public_url or str(request.base_url))
+def invite(
+    terms: Terms, admin: Administrator, request: Request, service: TheService, session: Database
+) -> NewInvitation:
+    """Make a link with which people open their own accounts. It works only while you are an administrator."""
+    invitation = invitations.invite(session, terms, service.settings.public_url or str(request.base_url), admin)
     session.commit()
     return invitation
 

@@ -56,6 +56,19 @@ def get_snapshot(id: str, session: Database) -> snapshots.DatedBoard:
     return snapshots.get(session, id)
 
 
+@router.delete("/snapshots/{id}/entries/{entry_id}", status_code=204)
+def withdraw_row(id: str, entry_id: str, session: Database, member: Member, everywhere: bool = False) -> None:
+    """Erase an entry's row for good, and leave a mark. With `everywhere`, it leaves every other snapshot too."""
+    snapshots.withdraw(session, id, entry_id, member, everywhere=everywhere)
+    session.commit()
+
+
+@router.get("/account/snapshots")
+def list_own_rows(session: Database, member: Member) -> list[snapshots.Appearance]:
+    """Where snapshots show your entries, including those that you have since deleted or made private."""
+    return snapshots.appearances(session, member)
+
+
 @router.get("/compare")
 def compare(id: Annotated[list[str], Query()], session: Database, visitor: Visitor) -> list[comparisons.Compared]:
     """Repeat `id` for each model. Differences are paired, and taken against the first."""

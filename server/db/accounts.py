@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from lcabench.server.db.base import Base, new_id, now
@@ -50,3 +50,5 @@ class Invitation(Base):
     note: Mapped[str]
     uses_left: Mapped[int]
     expires_at: Mapped[datetime]
+    author_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"))  # null if it came from the command line
+    author_unknown: Mapped[bool] = mapped_column(server_default=false())  # it was made before authors were recorded

@@ -51,6 +51,7 @@ def lcanet(served):
 def test_a_model_from_the_form_and_one_from_curl_are_ranked_compared_and_exported(served, open_page, lcanet):
     page = open_page()
     page.goto(served.link)
+    page.get_by_role("button", name="Sign in as admin").click()
     page.get_by_role("link", name="Submit a model").click()
     page.get_by_label("Track", exact=False).first.select_option("digits")
     page.get_by_label("Profile").select_option("smoke")

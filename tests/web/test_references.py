@@ -29,6 +29,8 @@ def test_the_front_page_ranks_the_references(served, open_page):
 def test_an_administrator_imports_from_the_browser(served, open_page, exported):
     page = open_page()
     page.goto(served.link)
+    page.get_by_role("button", name="Sign in as admin").click()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     page.goto("/admin")
     page.get_by_label("The export").set_input_files(exported)
     page.get_by_role("button", name="Import").click()

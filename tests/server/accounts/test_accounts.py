@@ -1,16 +1,22 @@
 import logging
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from alembic import command
 from fastapi.testclient import TestClient
-from sqlalchemy import select, update
+from sqlalchemy import insert, select, update
 from typer.testing import CliRunner
 
 from lcabench import cli
 from lcabench.benchmark.errors import InputError
-from lcabench.server.accounts import tokens, users
-from lcabench.server.db.accounts import Invitation
+from lcabench.cli.serve import _greet
+from lcabench.migrations.upgrade import alembic_config, upgrade
+from lcabench.server.accounts import invitations, tokens, users
+from lcabench.server.db.accounts import Invitation, User
 from lcabench.server.db.base import Base, now
+from lcabench.server.service import Service
+from lcabench.server.settings import Settings
 from tests.backends import embedded, on_sqlite, opened
 from tests.serving import API, client_for, entry, post, simulate, submit
 
@@ -19,6 +25,10 @@ ACCOUNT, INVITATIONS = "/api/v1/account", "/api/v1/invitations"
 
 def secret_of(link):
     return link.partition("token=")[2]
+
+
+def confirm(browser, link):
+    return browser.post("/sign-in", data={"link": secret_of(link)})
 
 
 def join(service, link, name):
@@ -44,6 +54,47 @@ def test_an_invitation_opens_as_many_accounts_as_it_says(service, admin, strange
         session.execute(update(Invitation).values(expires_at=now() - timedelta(seconds=1)))
     assert [join(service, each["link"], "late") for each in (withdrawn, expired)] == [(401, None)] * 2
     assert admin.get(INVITATIONS).json() == []
+
+
+def test_looking_at_a_sign_in_link_spends_nothing_and_confirming_spends_it(service, owner):
+    with service.sessions.begin() as session:
+        link = tokens.sign_in_link(session, users.get_user(session, "owner"), "http://testserver")
+    previewer, browser, late = (client_for(service) for _ in range(3))
+    assert [previewer.get(link).status_code for _ in range(2)] == [200, 200]
+    assert not previewer.cookies
+    elsewhere = previewer.post("/sign-in", data={"link": secret_of(link)}, headers={"Sec-Fetch-Site": "cross-site"})
+    assert elsewhere.status_code == 403
+    confirm(browser, link)
+    assert browser.get(ACCOUNT).json()["name"] == "owner"
+    assert [late.get(link).status_code, confirm(late, link).status_code] == [401, 401]
+
+
+@pytest.mark.parametrize(("field", "lost"), [("disabled", True), ("admin", False)])
+def test_an_administrators_invitations_end_with_their_role(service, admin, field, lost):
+    leaving = client_for(service, "leaving", admin=True)
+    theirs, kept = (client.post(INVITATIONS, json={}).json() for client in (leaving, admin))
+    account = f"/api/v1/users/{leaving.get(ACCOUNT).json()['id']}"
+    for value in (lost, not lost):  # giving the role back revives none
+        admin.patch(account, json={field: value}).raise_for_status()
+        assert join(service, theirs["link"], "guest") == (401, None)
+        assert [each["id"] for each in admin.get(INVITATIONS).json()] == [kept["id"]]
+    assert join(service, kept["link"], "guest") == (200, "guest")
+
+
+@pytest.mark.parametrize("disabled_before_upgrade", [True, False])
+def test_an_invitation_with_no_recorded_author_ends_when_any_administrator_goes(backend, disabled_before_upgrade):
+    with closing(Service(Settings(**backend))) as service:
+        command.upgrade(alembic_config(service.engine), "0002")
+        with service.engine.begin() as connection:
+            connection.execute(insert(User).values(name="leaving", admin=True, disabled=disabled_before_upgrade))
+            old = {"sha256": tokens.hashed("old"), "note": "", "uses_left": 2, "expires_at": now() + timedelta(days=1)}
+            connection.execute(insert(Invitation).values(old))
+        upgrade(service.engine)
+        assert join(service, "token=old", "early")[0] == (401 if disabled_before_upgrade else 200)
+        with service.sessions.begin() as session:
+            from_the_command_line = invitations.invite(session, invitations.Terms(), "").link
+            users.change(session, users.get_user(session, "leaving"), users.Standing(admin=False))
+        assert [join(service, link, "late")[0] for link in ("token=old", from_the_command_line)] == [401, 200]
 
 
 def test_revoking_a_token_ends_the_sessions_that_began_with_it(service, owner):
@@ -75,10 +126,11 @@ def test_no_secret_reaches_the_database_or_the_log(service, admin, caplog):
     token = admin.post(f"{ACCOUNT}/tokens", json={}).json()["secret"]
     with service.sessions.begin() as session:
         link = tokens.sign_in_link(session, users.get_user(session, "admin"), "http://testserver")
-    browser.get(invitation), browser.get(link), browser.post("/sign-in", data={"token": token})
+    browser.get(invitation), browser.get(link), confirm(browser, link)
+    browser.post("/sign-in", data={"token": token})
     with service.sessions() as session:
         stored = str([session.execute(select(table)).all() for table in Base.metadata.sorted_tables])
-    assert "GET /sign-in: 303" in caplog.text
+    assert "GET /sign-in: 200" in caplog.text
     assert "for admin at" in caplog.text
     assert tokens.hashed(token) in stored
     assert "lcab_" not in caplog.text + stored
@@ -126,12 +178,12 @@ def test_behind_a_proxy_links_name_the_public_address_and_cookies_are_secure(tmp
 
 def test_a_shared_service_prints_a_link_only_until_an_administrator_signs_in(tmp_path, capsys):
     def printed_link(shared):
-        cli.serving._greet(service, "testserver", 80, shared)
+        _greet(service, "testserver", 80, shared)
         return next((word for word in capsys.readouterr().out.split() if "token=" in word), None)
 
     with opened(embedded(tmp_path)) as service:
         older, newer, browser = printed_link(shared=True), printed_link(shared=True), client_for(service)
-        assert [browser.get(link).status_code for link in (older, newer)] == [401, 200]
+        assert [confirm(browser, link).status_code for link in (older, newer)] == [401, 200]
         assert browser.get(ACCOUNT).json()["admin"]
         assert printed_link(shared=True) is None
         assert printed_link(shared=False)

@@ -38,7 +38,9 @@ OTHER_ROUTES = {
     f"POST {API}": (401, 422, 422, 422),
     "POST /api/v1/imports": (401, 403, 403, 422),
     "POST /api/v1/snapshots": (401, 201, 201, 201),
+    "DELETE /api/v1/snapshots/{id}/entries/{entry_id}": (401, 403, 404, 204),  # the owner comes last
     "GET /api/v1/account": MEMBERS,
+    "GET /api/v1/account/snapshots": MEMBERS,
     "GET /api/v1/account/tokens": MEMBERS,
     "POST /api/v1/account/tokens": (401, 201, 201, 201),
     "DELETE /api/v1/account/tokens/{token_id}": (401, 404, 204, 404),
@@ -101,6 +103,7 @@ def test_each_route_admits_whom_it_should_and_a_private_entry_shows_nowhere(serv
     ]
     ids = {
         "id": owner.post("/api/v1/snapshots", json=BOARD).json()["id"],
+        "entry_id": public,
         "token_id": owner.post("/api/v1/account/tokens", json={}).json()["id"],
         "user_id": other.get("/api/v1/account").json()["id"],
         "invitation_id": admin.post("/api/v1/invitations", json={}).json()["id"],
