@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import nn
 
-from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
 from lcabench.benchmark.checkpoints.state_dicts.layers import as_float32
 from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.data.tracks import CIFAR10, get_track
@@ -27,7 +27,7 @@ def export_model(model: nn.Module, path: str | PathLike[str], track: str | None 
     description = model.current_description()
     if track and get_track(track).name != description.track:
         raise InputError(f"This network was built for the {description.track} track, not for {track}.")
-    stored = Stored(description, as_float32(model.state_dict()))
+    stored = ModelFile(description, as_float32(model.state_dict()))
     stored.check()
     with replacing(path) as draft:
         stored.write(draft)

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from lcabench.benchmark.checkpoints.formats import containers, networks, stored
-from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
 from lcabench.benchmark.checkpoints.onnx.files import find_companion, is_onnx
 from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
 from lcabench.benchmark.checkpoints.resolution import resolve
@@ -64,7 +64,7 @@ def load_model(
 
 def _read(
     path: Path, companion: Path | None, track: Track | None, dataset: Callable[[], Dataset], settings: Settings
-) -> Stored:
+) -> ModelFile:
     containers.check_size(path)
     if is_onnx(path):
         model = _read_onnx(path, companion, dataset())
@@ -88,12 +88,12 @@ def _check_track(own: str, chosen: Track | None) -> None:
         )
 
 
-def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> Stored:
+def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> ModelFile:
     graph, channels = import_onnx(path, companion, dataset), dataset.track.shape[0]
     found = graph.normalisation
     mean, std = (found.mean, found.std) if found else ((0.0,) * channels, (1.0,) * channels)
     description = Description(track=dataset.track.name, mean=mean, std=std, backbone=graph.description)
-    return Stored(
+    return ModelFile(
         description,
         {f"backbone.{name}": tensor for name, tensor in graph.tensors.items()},
         undecided=tuple(key for key in applicable(description) if not (found and key in CONSTANTS)),
@@ -101,7 +101,7 @@ def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> Stored:
     )
 
 
-def _settle(model: Stored, dataset: Callable[[], Dataset], settings: Settings, device: torch.device) -> Network:
+def _settle(model: ModelFile, dataset: Callable[[], Dataset], settings: Settings, device: torch.device) -> Network:
     card = resolve(model, dataset, settings, device)
     network = assemble(card.description, model.weights)
     network.card = card

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 
 from lcabench.benchmark.checkpoints.classes import ASCII, TRACK
-from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
 from lcabench.benchmark.checkpoints.inference.accuracy import check_claim
 from lcabench.benchmark.checkpoints.inference.class_order import ask_for_order, likelier_order
 from lcabench.benchmark.checkpoints.inference.conclusions import Findings, Inference
@@ -22,7 +22,7 @@ from lcabench.benchmark.runtime.torch_generators import seeded
 
 
 def resolve(
-    model: Stored, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
+    model: ModelFile, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
 ) -> ModelCard:
     """Calls `dataset` only if images are needed."""
     with full_precision(device), seeded(0, device):  # so that a noisy model gets the same card each time
@@ -50,7 +50,7 @@ def resolve(
 
 
 def _examine(
-    model: Stored, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
+    model: ModelFile, dataset: Callable[[], Dataset], settings: Mapping[str, str], device: torch.device
 ) -> Findings:
     def network(**changes: str) -> Network:
         return assemble(apply(model.description, {**findings.inferred, **settings, **changes}), model.weights)
@@ -74,7 +74,7 @@ def _examine(
     return findings
 
 
-def _constants_of_graph(model: Stored, settings: Mapping[str, str]) -> Findings:
+def _constants_of_graph(model: ModelFile, settings: Mapping[str, str]) -> Findings:
     """Declared constants come before any that the graph applies itself."""
     if set(model.undecided) & set(CONSTANTS) - settings.keys():
         raise ask_for_constants("the graph does not show it")
@@ -87,7 +87,7 @@ def _constants_of_graph(model: Stored, settings: Mapping[str, str]) -> Findings:
 
 
 @torch.no_grad()
-def _check_runs(description: Description, model: Stored) -> None:
+def _check_runs(description: Description, model: ModelFile) -> None:
     track = get_track(description.track)
     try:
         assemble(description, model.weights)(torch.zeros(1, *track.shape))

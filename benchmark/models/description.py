@@ -95,8 +95,8 @@ class FeatureFrontend(Frozen):
 
     @property
     def name(self) -> str:
-        family = {"lca": "LCANet-F", "krotov": "Krotov-Hebbian", None: "Convolution and ReLU"}[self.rule]
-        return f"{family}: {self.features} features"
+        prefix = {"lca": "LCANet-F", "krotov": "Krotov-Hebbian", None: "Convolution and ReLU"}[self.rule]
+        return f"{prefix}: {self.features} features"
 
 
 class VOneFrontend(Frozen):
@@ -195,11 +195,11 @@ class ResNet(ConvNet):
             and widths[0] % 16 == 0
         ):
             return f"WideResNet-{depth + 2}-{widths[0] // 16}"
-        family = "PreActResNet" if self.preactivation else "ResNet"
+        prefix = "PreActResNet" if self.preactivation else "ResNet"
         if self.time:
             is_factored = any(conv.inner for block in self.blocks for conv in block.convs)
-            family = f"{'(2+1)D' if is_factored else '3D'}-{family}"
-        return f"{family}-{depth} ({'/'.join(map(str, widths))})"
+            prefix = f"{'(2+1)D' if is_factored else '3D'}-{prefix}"
+        return f"{prefix}-{depth} ({'/'.join(map(str, widths))})"
 
 
 DenseLayer = Annotated[tuple[Conv, ...], Field(min_length=1, max_length=2)]

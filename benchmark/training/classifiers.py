@@ -20,7 +20,7 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.training.augmentation import mirrored, shifted
 from lcabench.benchmark.training.codes import Codes
-from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.loop import TrainingRun
 from lcabench.benchmark.training.recipe import BanditsAdversary, ModelRecipe, PGDAdversary
 
 ATTACK_PATH = 2.5  # radii that an adversary's steps add up to, as in Madry et al.
@@ -47,7 +47,7 @@ class _Trainee(nn.Module):
         return logits.float()
 
 
-def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> None:
+def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: TrainingRun) -> None:
     if recipe.images:
         with run.seeded("images"):
             chosen = torch.randperm(len(dataset))[: recipe.images].sort().values.numpy()
@@ -101,7 +101,7 @@ def fit(network: Network, recipe: ModelRecipe, dataset: Dataset, run: Run) -> No
 
 
 def _runs_to_draw_from(dataset: Dataset, recipe: ModelRecipe) -> tuple[Tensor, Tensor]:
-    """The first row and the length of each. An epoch takes one row from every run."""
+    """The first row and the length of each run of rows. An epoch takes one row from every run."""
     runs = dataset.videos if recipe.one_clip_a_video and dataset.videos is not None else np.arange(len(dataset))
     _, firsts, lengths = np.unique(runs, return_index=True, return_counts=True)
     return torch.from_numpy(firsts), torch.from_numpy(lengths)
@@ -122,7 +122,7 @@ def _attack(classifier: Classifier, batch: Batch, adversary: PGDAdversary | Band
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """Emulated, it is many times slower than float32."""
+    """Emulated bfloat16 is many times slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())

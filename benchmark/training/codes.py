@@ -13,7 +13,7 @@ from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.runtime.home import cache_folder
 from lcabench.benchmark.runtime.progress import progress_bar
-from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.loop import TrainingRun
 
 PART_VALUES = 1_536_000  # of pixels: 500 CIFAR-10 images
 
@@ -22,7 +22,7 @@ class Codes:
     """Codes are nine tenths zeros, so they are kept sparse. Each part is a file, named by all that it depends on."""
 
     @torch.no_grad()
-    def __init__(self, model: Network, dataset: Dataset, run: Run) -> None:
+    def __init__(self, model: Network, dataset: Dataset, run: TrainingRun) -> None:
         def encode(rows: slice) -> Tensor:
             return model.features(torch.from_numpy(dataset.pixels(rows)).to(run.device)).cpu()
 

@@ -10,13 +10,13 @@ from lcabench.benchmark.lca.layers import LCAConv, standardise
 from lcabench.benchmark.models.frontends import build_lca
 from lcabench.benchmark.models.network import Normalize
 from lcabench.benchmark.training.augmentation import cropped
-from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.loop import TrainingRun
 from lcabench.benchmark.training.recipe import DictionaryRecipe
 
 ANTI_HEBBIAN = 0.4  # how hard the runner-up is pushed away
 
 
-def learn_dictionary(recipe: DictionaryRecipe, dataset: Dataset, run: Run) -> Tensor:
+def learn_dictionary(recipe: DictionaryRecipe, dataset: Dataset, run: TrainingRun) -> Tensor:
     track = dataset.track
     normalize = Normalize(track.mean, track.std, len(track.shape)).to(run.device)
     with run.seeded("weights"):

@@ -8,23 +8,27 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from lcabench.benchmark.checkpoints.formats import containers
+from lcabench.benchmark.checkpoints.formats import containers, stored
 from lcabench.benchmark.data.files import replacing
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.training.recipe import DictionaryRecipe
 
 METADATA_KEY = "lcabench.dictionary"
+VERSION = 1
 
 
 def write_dictionary(weight: Tensor, recipe: DictionaryRecipe, path: Path) -> None:
-    description = asdict(recipe) | {"layer": recipe.layer.model_dump()}
+    description = {"version": VERSION} | asdict(recipe) | {"layer": recipe.layer.model_dump()}
     with replacing(path) as draft:
         save_file({"weight": weight.contiguous()}, draft, {METADATA_KEY: json.dumps(description)})
 
 
 def read_dictionary(path: Path, shape: torch.Size) -> Tensor:
     """From our own file, lcapt's state_dict, or a whole LCANet that lcabench trained."""
-    tree = containers.read(path).tree
+    contents = containers.read(path)
+    stored.check_version(contents.metadata.get(METADATA_KEY, "{}"), "dictionary file", VERSION)
+    stored.check_version(contents.metadata.get(stored.METADATA_KEY, "{}"), "model file", stored.VERSION)
+    tree = contents.tree
     found = [tree.get(key) for key in ("weight", "weights", "frontend.weight")] if isinstance(tree, dict) else [tree]
     weight = next((each for each in found if isinstance(each, Tensor)), None)
     if weight is None or not weight.isfinite().all():

@@ -24,7 +24,7 @@ class Stateful(Protocol):
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     title: str
     seed: int
     device: torch.device

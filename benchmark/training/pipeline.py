@@ -24,7 +24,7 @@ from lcabench.benchmark.training.classifiers import fit
 from lcabench.benchmark.training.dictionaries import learn_dictionary
 from lcabench.benchmark.training.dictionary_files import read_dictionary, write_dictionary
 from lcabench.benchmark.training.gabors import draw_gabors
-from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.loop import TrainingRun
 from lcabench.benchmark.training.recipe import DictionaryRecipe, ModelRecipe, Recipe
 from lcabench.benchmark.training.starts import Start
 
@@ -50,7 +50,7 @@ def train(recipe: Recipe, seed: int, device: torch.device, sources: Sources | No
     for tensor in network.state_dict().values() if network else ():
         identity.update(tensor.numpy().tobytes())
     folder = cache_folder() / "training" / f"{recipe.name}-{identity.hexdigest()[:16]}"
-    finished, run = folder / "trained.safetensors", Run(recipe.title, seed, device, folder / "unfinished")
+    finished, run = folder / "trained.safetensors", TrainingRun(recipe.title, seed, device, folder / "unfinished")
     with FileLock(folder / "lock"):  # two models that wait for one dictionary learn it once
         if not finished.exists():
             run.folder.mkdir(exist_ok=True)
@@ -64,7 +64,7 @@ def train(recipe: Recipe, seed: int, device: torch.device, sources: Sources | No
 
 
 def _digest(dataset: Dataset) -> str:
-    """Of the training set itself: a track may be added again with other files, and the same test set."""
+    """A hash of the training set itself: a track may be added again with other files, and the same test set."""
     digest = hashlib.sha256(repr((dataset.track.shape, dataset.track.classes)).encode())
     for array in chain([dataset.labels], [] if dataset.videos is None else [dataset.videos], dataset.images):
         digest.update(array.tobytes())

@@ -47,7 +47,7 @@ class Start:
 
 
 def _with_blank_head(weights: Weights, classes: int) -> Weights:
-    """A network with any number of classes can then be recognised."""
+    """The weights with a head of zeros for this track, so that a network for any classes is recognised."""
     heads = {key.rpartition(".")[0] for key, tensor in weights.items() if tensor.ndim == 2}
     return {
         key: tensor.new_zeros(classes, *tensor.shape[1:]) if key.rpartition(".")[0] in heads else tensor

@@ -31,7 +31,7 @@ PYTHON_2_NAMES = {"__builtin__": "builtins", "copy_reg": "copyreg", "long": "int
 ALLOCATORS = ("_rebuild_device_tensor", "_rebuild_nested", "_rebuild_wrapper")
 
 
-class Record:
+class Attributes:
     """Stands in for a class of the author's. It keeps an instance's items and attributes, and has no behaviour."""
 
     def __new__(cls, *args: object) -> Any:
@@ -86,7 +86,7 @@ def load(path: Path, names: set[tuple[str, str]]) -> object:
 def _stand_in(module: str, name: str) -> object:
     if module.startswith("dill") and name == "_load_type":  # how dill names a class
         return lambda _: Opaque
-    return Opaque if module.startswith("numpy") or name in ("partial", "deque", "list") else Record
+    return Opaque if module.startswith("numpy") or name in ("partial", "deque", "list") else Attributes
 
 
 def _is_code(module: str, name: str) -> bool:

@@ -1,11 +1,12 @@
 """Our own format: a safetensors file whose metadata describes the network."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 from safetensors.torch import save_file
 
 from lcabench.benchmark.checkpoints.formats.containers import Contents
@@ -16,9 +17,16 @@ from lcabench.benchmark.models.description import Description, Frozen
 from lcabench.benchmark.models.network import skeleton
 
 METADATA_KEY = "lcabench"
+VERSION = 1
 
 
-class Header(Frozen):
+class Marked(BaseModel):
+    """The start of the JSON in a model's or a dictionary's metadata."""
+
+    version: PositiveInt = 1  # of a file from before they were marked
+
+
+class Header(Marked, Frozen):
     description: Description
     undecided: tuple[str, ...] = ()
     inferred: tuple[str, ...] = ()
@@ -26,7 +34,7 @@ class Header(Frozen):
 
 
 @dataclass(frozen=True)
-class Stored:
+class ModelFile:
     description: Description
     weights: Weights
     undecided: tuple[str, ...] = ()  # the settings for which `description` has only the usual value
@@ -34,7 +42,7 @@ class Stored:
     notes: tuple[str, ...] = ()
 
     def write(self, path: Path) -> None:
-        header = Header(**{field: getattr(self, field) for field in Header.model_fields})
+        header = Header(version=VERSION, **{name: value for name, value in vars(self).items() if name != "weights"})
         # safetensors takes no tensors that share memory.
         apart = {key: x.detach().cpu().clone(memory_format=torch.contiguous_format) for key, x in self.weights.items()}
         save_file(apart, path, {METADATA_KEY: header.model_dump_json()})
@@ -70,7 +78,17 @@ class Stored:
                 )
 
 
-def parse(contents: Contents) -> Stored:
+def check_version(metadata: str, kind: str, newest: int) -> None:
+    with suppress(ValidationError):  # whoever reads the rest names the fault
+        if (version := Marked.model_validate_json(metadata).version) > newest:
+            raise InputError(
+                f"This {kind} has format version {version}, and this lcabench reads up to version {newest}. "
+                "Upgrade lcabench."
+            )
+
+
+def parse(contents: Contents) -> ModelFile:
+    check_version(contents.metadata[METADATA_KEY], "model file", VERSION)
     try:
         header = Header.model_validate_json(contents.metadata[METADATA_KEY])
     except ValidationError as error:
@@ -80,4 +98,4 @@ def parse(contents: Contents) -> Stored:
             f"The description in this file is not valid ({place}: {first['msg']}). Export the model again."
         ) from None
     assert isinstance(contents.tree, dict)  # only safetensors has metadata
-    return Stored(weights=contents.tree, **dict(header))
+    return ModelFile(weights=contents.tree, **{name: value for name, value in header if name != "version"})

@@ -34,13 +34,13 @@ COMMON = {
 
 
 @dataclass(frozen=True)
-class Rival:
+class Alternative:
     value: str
     settings: dict[str, str]
     common: bool
 
 
-def rivals(description: Description, key: str) -> Iterator[Rival]:
+def alternatives(description: Description, key: str) -> Iterator[Alternative]:
     if key == "mean":
         yield from _constants(description)
     elif key == "lca.lambda" and description.lca:
@@ -50,20 +50,20 @@ def rivals(description: Description, key: str) -> Iterator[Rival]:
         alike = [RELUS, {"channel", "sample"} if len(description.mean) == 1 else set()]
         for value in _values(description, key):
             if value != own and not any({own, value} <= values for values in alike):
-                yield Rival(value, {key: value}, value in common)
+                yield Alternative(value, {key: value}, value in common)
 
 
-def twins(description: Description) -> Iterator[tuple[str, str]]:
+def look_alikes(description: Description) -> Iterator[tuple[str, str]]:
     """Settings that change the statistics by less than training's own drift, so they need not be ruled out."""
     if (activation := value_of(description, "activation")) in RELUS:
         yield from (("activation", value) for value in sorted(RELUS - {activation}))
-    yield "norm.eps", next(rivals(description, "norm.eps")).value
+    yield "norm.eps", next(alternatives(description, "norm.eps")).value
 
 
-def _lambdas(own: float) -> Iterator[Rival]:
-    """The nearest on either side."""
+def _lambdas(own: float) -> Iterator[Alternative]:
+    """The usual lambdas that are nearest on either side."""
     for value in [x for x in LAMBDAS if x < own][-1:] + [x for x in LAMBDAS if x > own][:1]:
-        yield Rival(spell(value), {"lca.lambda": spell(value)}, common=True)
+        yield Alternative(spell(value), {"lca.lambda": spell(value)}, common=True)
 
 
 def _values(description: Description, key: str) -> list[str]:
@@ -86,10 +86,10 @@ def _common(description: Description, key: str) -> tuple[str, ...]:
     return COMMON.get(key, ())
 
 
-def _constants(description: Description) -> Iterator[Rival]:
-    """Only in front of LCA. Elsewhere the first batch-norm gives them directly."""
+def _constants(description: Description) -> Iterator[Alternative]:
+    """Other constants are tried only in front of LCA. Elsewhere the first batch-norm gives them directly."""
     cancelling = ("channel", "sample") if len(description.mean) == 1 else ("channel",)
     if description.lca and description.lca.standardize not in cancelling:
         for constants in in_use(get_track(description.track)):
             if constants.usual and (constants.mean, constants.std) != (description.mean, description.std):
-                yield Rival(str(constants), constants.settings, description.lca.standardize == "none")
+                yield Alternative(str(constants), constants.settings, description.lca.standardize == "none")

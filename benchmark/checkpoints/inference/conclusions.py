@@ -7,7 +7,7 @@ from statistics import median
 
 import torch
 
-from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
 from lcabench.benchmark.checkpoints.inference.accuracy import is_above_chance
 from lcabench.benchmark.checkpoints.inference.constants import Fit
 from lcabench.benchmark.checkpoints.inference.fingerprint import is_blank, recorded, training_steps
@@ -20,7 +20,7 @@ from lcabench.benchmark.checkpoints.inference.frontends import (
 from lcabench.benchmark.checkpoints.inference.images import CROP, PLAIN, view
 from lcabench.benchmark.checkpoints.inference.normalisation import settle_constants
 from lcabench.benchmark.checkpoints.inference.probe import Guess, Probe
-from lcabench.benchmark.checkpoints.inference.search import STRONG, Search, Verdict
+from lcabench.benchmark.checkpoints.inference.search import STRONG, Descent, Support
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply, value_of
 from lcabench.benchmark.checkpoints.state_dicts.layers import USE_ONNX
 from lcabench.benchmark.data.datasets import Dataset
@@ -45,9 +45,9 @@ class Findings:
 
 
 class Inference:
-    """The search may leave a declared value, so that a wrong one cannot bend the rest. It wins afterwards."""
+    """The search may depart from a declared value, so that a wrong one misleads no other. The declared one is used."""
 
-    def __init__(self, model: Stored, dataset: Dataset, settings: Mapping[str, str], device: torch.device) -> None:
+    def __init__(self, model: ModelFile, dataset: Dataset, settings: Mapping[str, str], device: torch.device) -> None:
         self.model, self.dataset, self.settings, self.device = model, dataset, settings, device
         self.declared = apply(model.description, settings)
         self.open = [key for key in model.undecided if key not in settings]
@@ -62,22 +62,19 @@ class Inference:
             return self._unexplained(0, len(recorded(self.model.weights)), maybe_new=True)
         if (plain := self._misfit_without_competition()) < OUTLIER:
             raise ask_whether_features_compete()
-        probe, verdicts = self._search(found.fit if found else None)
+        probe, support = self._search(found.fit if found else None)
         best, misfits = probe.guess.description, probe.misfits()
         if plain < min(WRONG, STRONG * misfits[0]):
             raise ask_whether_features_compete()
         typical, worst = median(misfits), max(misfits)
         steps = training_steps(self.model.weights)
         maybe_new = steps < BRIEF and (steps > 0 or misfits[0] > TIGHT)  # old files count no steps
-        if (
-            typical > WRONG
-            or worst > max(OUTLIER, OUTLIER_RATIO * typical)
-            or (worst > LOOSE and self._is_chance(best))
-        ):
+        has_outlier = worst > max(OUTLIER, OUTLIER_RATIO * typical)
+        if typical > WRONG or has_outlier or (worst > LOOSE and self._is_chance(best)):
             return self._unexplained(misfits.index(worst), len(misfits), maybe_new)
         is_exact = (found.is_clear and worst < TIGHT) if found else (worst < TIGHT or not unsearched(best))
-        if questions := self._record(best, verdicts, is_exact):
-            unsettled = [key for key in verdicts if key in self.open and key not in self.findings.inferred]
+        if questions := self._record(best, support, is_exact):
+            unsettled = [key for key in support if key in self.open and key not in self.findings.inferred]
             keeps_usual = all(value_of(best, key) == value_of(self.declared, key) for key in unsettled)
             if steps < BRIEF and keeps_usual and self._is_chance(best):
                 return self._untrained()
@@ -93,44 +90,44 @@ class Inference:
         return self.findings
 
     def _misfit_without_competition(self) -> float:
-        """Infinite unless the first layer is merely taken for LCA."""
+        """The misfit if the first layer is an ordinary convolution, or infinity if that is not in question."""
         is_stated = any(key == "frontend" or key.startswith("lca.") for key in self.settings)
         if is_stated or not self.declared.lca or unsearched(self.declared):
             return math.inf
         return misfit_without_competition(self.declared, self.model.weights, self.dataset, self.device)
 
-    def _search(self, fit: Fit | None) -> tuple[Probe, dict[str, Verdict]]:
+    def _search(self, fit: Fit | None) -> tuple[Probe, dict[str, Support]]:
         """A fit of the constants has already shown how training augmented the images. Without one, search that too."""
         plain = view(self.dataset, PLAIN)
         start = Guess(apply(self.declared, fit.constants.settings), fit.view) if fit else Guess(self.declared, plain)
         feeds = [] if fit else [(view(self.dataset, CROP), False), (plain, False), (plain, True)]
         probe = Probe(self.model.weights, start, self.device)
-        return probe, Search(probe, feeds).run()
+        return probe, Descent(probe, feeds).run()
 
-    def _record(self, best: Description, verdicts: dict[str, Verdict], is_exact: bool) -> list[str]:
+    def _record(self, best: Description, support: dict[str, Support], is_exact: bool) -> list[str]:
         """Note what was inferred, and return the questions that remain."""
         questions = []
-        if best.frontend and "mean" in verdicts:
-            verdicts = verdicts | {"std": verdicts["mean"]}
-        for key, verdict in verdicts.items():
+        if best.frontend and "mean" in support:
+            support = support | {"std": support["mean"]}
+        for key, evidence in support.items():
             value, declared = value_of(best, key), value_of(self.declared, key)
             if key in CONSTANTS and not best.frontend:
                 continue
             if key == "lca.iterations" and (wanted := [x for x in DURATION if x in self.open]):
-                if verdict.doubts or value != declared:
-                    questions.append(f"{' and '.join(wanted)} ({_duration(best, self.declared, verdict)})")
+                if evidence.doubts or value != declared:
+                    questions.append(f"{' and '.join(wanted)} ({_duration(best, self.declared, evidence)})")
             elif key not in self.open:
-                if value != declared and not verdict.doubts:
+                if value != declared and not evidence.doubts:
                     warning = f"The batch-norm statistics suggest {key}={value}, not {declared} as declared."
                     self.findings.warnings.append(warning)
-            elif verdict.doubts:
-                others = [] if key in CONSTANTS else verdict.doubts[:3]
+            elif evidence.doubts:
+                others = [] if key in CONSTANTS else evidence.doubts[:3]
                 questions.append(f"{key} (perhaps {' or '.join([value, *others])})")
             elif value != declared and key in SCALES and not is_exact and _shrinking(best) < _shrinking(self.declared):
                 questions.append(f"{key} (perhaps {value}; if the model resizes its input, export it to ONNX instead)")
             elif value != declared and key in TIME_SCALES and not is_exact:
                 questions.append(f"{key} (perhaps {value}, or {declared} if it was trained on other clips)")
-            elif verdict.proven or value != declared:
+            elif evidence.proven or value != declared:
                 self.findings.inferred[key] = value
         return questions
 
@@ -168,10 +165,10 @@ class Inference:
         return not is_above_chance(network, self.dataset, self.device)
 
 
-def _duration(best: Description, declared: Description, verdict: Verdict) -> str:
+def _duration(best: Description, declared: Description, evidence: Support) -> str:
     found, usual = (f"{x.lca.iterations / x.lca.tau:.2g}" for x in (best, declared) if x.lca)
     return (
-        f"iterations / tau is perhaps {found}" if verdict.doubts else f"iterations / tau is near {found}, not {usual}"
+        f"iterations / tau is perhaps {found}" if evidence.doubts else f"iterations / tau is near {found}, not {usual}"
     )
 
 

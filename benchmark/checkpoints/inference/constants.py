@@ -23,6 +23,7 @@ from lcabench.benchmark.data.tracks import Track
 NEAR = 0.25  # constants that miss by more than this explain nothing
 CLOSE = 0.015  # constants that miss by less than this leave nothing to explain
 SAME = 0.03  # sets that differ by less, in deviations, are one set to the fingerprint
+LEAST_LEAD, LEAD_PER_MISFIT = 1.05, 24  # the ratio of misfits by which one set must beat another
 PATCH_WORK = 3 * 10**10  # multiplications for one covariance; beyond them the patches are sampled
 
 
@@ -88,7 +89,7 @@ class Fit:
 
     def beats(self, other: "Fit") -> bool:
         """The worse a fit is, the more is unexplained, and the wider its lead must be."""
-        return other.misfit > (1.05 + 24 * self.misfit) * self.misfit
+        return other.misfit > (LEAST_LEAD + LEAD_PER_MISFIT * self.misfit) * self.misfit
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class FirstLayer:
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
-        """Of the maps whose weighted sum is the output: for each colour, the response to it and to a constant."""
+        """The means and covariances of each colour's two responses, to it and to a constant. They sum to the output."""
         (width, colours), kernel = self.weight.shape[:2], tuple(self.weight.shape[2:])
         filters = torch.zeros(width, 2, colours, colours + 1, math.prod(kernel), dtype=torch.float64)
         for colour in range(colours):
@@ -130,7 +131,7 @@ class FirstLayer:
         return [unlisted, best, *standing] if unlisted.beats(best) else [best, *standing]
 
     def _disguised(self, best: Fit, sets: Sequence[Constants]) -> list[Fit]:
-        """Mixup passes for a larger std, and noise for a smaller one."""
+        """Any set that fits better under mixup, which passes for a larger std, or noise, which passes for a smaller."""
         views = [change(view) for view in self.views[:2] for change in (mixed, noisy)]
         other = replace(self, views=views).best([x for x in sets if x.usual])
         return [other] if other.misfit < best.misfit and not other.constants.resembles(best.constants) else []

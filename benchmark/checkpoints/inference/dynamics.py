@@ -17,12 +17,13 @@ from lcabench.benchmark.models.description import MAX_ITERATIONS, LCAFrontend
 RARE_LAMBDAS = (0.01, 0.05, 0.15, 0.2, 0.3, 0.4, 0.6, 0.75, 1.25, 1.5, 2.0)
 # Logarithms. Under the right settings, estimates for trained networks were off by up to 0.08 and 0.12.
 LAMBDA_TOLERANCE, ITERATIONS_TOLERANCE = 0.11, 0.2
+SHARP = 1.5  # tolerances; an estimate with a larger standard error settles nothing
 HIGHER, SHORTER = 1.25, 0.6  # the changes that are tried; in these directions they cost less, and cannot diverge
 REACH = math.log(4)  # of one estimate, which extrapolates from a small change
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Interval:
     value: float
     error: float  # of its logarithm
     tolerance: float
@@ -35,7 +36,7 @@ class Estimate:
 
     @property
     def is_sharp(self) -> bool:
-        return self.error < 1.5 * self.tolerance
+        return self.error < SHARP * self.tolerance
 
     def allows(self, value: float) -> bool:
         factor = math.exp(min(max(self.tolerance, 2 * self.error), REACH))
@@ -54,8 +55,8 @@ def tune(probe: Probe, feeds: Sequence[Guess], start: LCAFrontend) -> tuple[Gues
         probe.guess.changed({"lca.lambda": spell(min(HIGHER * own.lambda_, MAX_LAMBDA))}),
         probe.guess.changed({"lca.iterations": spell(math.ceil(SHORTER * own.iterations))}),
     )
-    lambda_ = Estimate.of(own.lambda_, HIGHER, higher, LAMBDA_TOLERANCE)
-    iterations = Estimate.of(own.iterations, SHORTER, shorter, ITERATIONS_TOLERANCE)
+    lambda_ = Interval.of(own.lambda_, HIGHER, higher, LAMBDA_TOLERANCE)
+    iterations = Interval.of(own.iterations, SHORTER, shorter, ITERATIONS_TOLERANCE)
     nearest_rare = min(RARE_LAMBDAS, key=lambda value: abs(value - lambda_.value))
     listed = next(filter(lambda_.allows, (start.lambda_, *LAMBDAS, nearest_rare)), None)
     count = start.iterations if iterations.allows(start.iterations) else _rounded(iterations.value)

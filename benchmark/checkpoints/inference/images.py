@@ -73,7 +73,7 @@ def enlarged(small: View, factor: int) -> View:
 
 
 def mixed(plain: View) -> View:
-    """With the mean and covariance that mixup leaves, where its weights are uniform."""
+    """The view with the mean and covariance that mixup leaves, where its weights are uniform."""
     return View(torch.lerp(plain.planes.mean(0), plain.planes, math.sqrt(2 / 3)), plain.labels)
 
 

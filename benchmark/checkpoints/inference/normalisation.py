@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from lcabench.benchmark.checkpoints.formats.stored import Stored
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
 from lcabench.benchmark.checkpoints.inference.constants import DEEPMIND, Constants, FirstLayer, Fit, in_use
 from lcabench.benchmark.checkpoints.inference.fingerprint import is_blank, recorded
 from lcabench.benchmark.checkpoints.inference.images import AUGMENTATIONS, enlarged, standardised, view
@@ -18,21 +18,21 @@ MOST_TAPS = {4: 15 * 15, 5: 7 * 7 * 7}  # by the kernel's rank; the patches' cov
 
 
 @dataclass(frozen=True)
-class Normalisation:
+class FoundConstants:
     fit: Fit | None = None  # of the constants that training seems to have used, which declared ones need not be
     is_clear: bool = False  # whether the first batch-norm singles out one set
     inferred: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str]) -> Normalisation:
+def settle_constants(model: ModelFile, dataset: Dataset, settings: Mapping[str, str]) -> FoundConstants:
     declared = apply(model.description, settings)
     given = Constants(declared.mean, declared.std)
     wanted = [key for key in CONSTANTS if key in model.undecided and key not in settings]
     if (first := _first_layer(model, dataset)) is None:
         if wanted:
             raise ask_for_constants("its batch-norm statistics do not tell")
-        return Normalisation()
+        return FoundConstants()
     standing = first.contenders(in_use(dataset.track))
     if len(standing) != 1 or standing[0].misfit > EXACT:
         sets = [given, *in_use(dataset.track)]
@@ -50,7 +50,7 @@ def settle_constants(model: Stored, dataset: Dataset, settings: Mapping[str, str
         raise InputError(f"Set {wanted[0]} as well: the statistics suggest {found}, which is not what was declared.")
     if found.resembles(DEEPMIND) and isinstance(declared.backbone, ResNet) and declared.backbone.padding == "end":
         found = DEEPMIND  # the same to the fingerprint, and what code with this padding uses
-    return Normalisation(standing[0], is_clear=True, inferred={key: found.settings[key] for key in wanted})
+    return FoundConstants(standing[0], is_clear=True, inferred={key: found.settings[key] for key in wanted})
 
 
 def ask_for_constants(reason: str) -> InputError:
@@ -60,17 +60,17 @@ def ask_for_constants(reason: str) -> InputError:
     )
 
 
-def _confirm(given: Fit, standing: list[Fit], by_user: bool) -> Normalisation:
+def _confirm(given: Fit, standing: list[Fit], by_user: bool) -> FoundConstants:
     if len(standing) != 1 or not standing[0].beats(given) or standing[0].constants.resembles(given.constants):
-        return Normalisation(given if given.is_near else None, is_clear=len(standing) == 1)
+        return FoundConstants(given if given.is_near else None, is_clear=len(standing) == 1)
     doubt = f"The batch-norm statistics suggest {standing[0].constants}, not {given.constants}"
     if not by_user:
         raise InputError(f"{doubt} as stored in the file. Set mean and std to all that is applied to [0, 1] pixels.")
-    return Normalisation(standing[0], is_clear=True, warnings=[f"{doubt} as declared."])
+    return FoundConstants(standing[0], is_clear=True, warnings=[f"{doubt} as declared."])
 
 
 def _ask_about_standardisation(first: FirstLayer, sets: list[Constants]) -> None:
-    """It leaves no keys, and would pass for a smaller std."""
+    """Standardisation leaves no keys, and would pass for a smaller std."""
     none = Constants((0.0,) * len(sets[0].mean), (1.0,) * len(sets[0].mean))
     fits = {
         over: replace(first, views=[standardised(x, over) for x in first.views[:2]]).best([none])
@@ -85,11 +85,12 @@ def _ask_about_standardisation(first: FirstLayer, sets: list[Constants]) -> None
 
 
 def _displaces(fit: Fit, own: Fit) -> bool:
-    return fit.beats(own) or (fit.is_near and 2 * fit.misfit < own.misfit)
+    halves_the_misfit = fit.is_near and 2 * fit.misfit < own.misfit
+    return halves_the_misfit or fit.beats(own)
 
 
 def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
-    """Either would otherwise pass for other constants or strides."""
+    """An enlarged or a BGR input would otherwise pass for other constants or strides."""
     others = {"enlarges its input": replace(first, views=[enlarged(x, n) for x in first.views[:2] for n in (2, 4)])}
     if first.weight.shape[1] > 1:
         others["takes BGR images"] = replace(first, weight=first.weight.flip(1))
@@ -101,7 +102,7 @@ def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
             )
 
 
-def _first_layer(model: Stored, dataset: Dataset) -> FirstLayer | None:
+def _first_layer(model: ModelFile, dataset: Dataset) -> FirstLayer | None:
     net = model.description.backbone
     if not isinstance(net, ConvNet) or not net.stem or is_blank(model.weights):
         return None

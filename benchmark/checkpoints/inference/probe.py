@@ -27,6 +27,9 @@ WINDOW = 7  # batch-norms that judge a setting, from the unit where it first act
 # Changes in one batch-norm's residuals. Attacks or drift in training can mimic a smaller one that all channels share,
 # but hardly the clipping of a few.
 VISIBLE, VISIBLE_CLIPPING = 0.015, 0.003
+CERTAIN, LIKELY = 3, 2  # standard errors
+WIDE_LEAD, WIDE_DEFEAT = 1.3, 1 / 1.5  # ratios of misfit that more images would not overturn
+HALFWAY, FAR_BEYOND = 0.5, 2  # places between two guesses; one far beyond the second has some other cause
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,11 @@ class Lead:
         return replace(self, ratio=1 / self.ratio, z=-self.z)
 
     def at_least(self, ratio: float) -> bool:
-        return self.ratio >= ratio and self.z >= (2 if self.ratio >= 1.3 else 3)
+        return self.ratio >= ratio and self.z >= (LIKELY if self.ratio >= WIDE_LEAD else CERTAIN)
+
+    @property
+    def is_decisive(self) -> bool:
+        return abs(self.z) >= CERTAIN and not WIDE_DEFEAT < self.ratio < WIDE_LEAD
 
 
 IMPOSSIBLE = Lead(math.inf, math.inf)
@@ -80,7 +87,7 @@ class Place:
 
     @classmethod
     def fit(cls, own: Tensor, changes: Tensor, groups: int | Sequence[int]) -> list[Self]:
-        """For each column of `changes` to the residuals `own`. Those within a group are taken to err together."""
+        """One place for each column of `changes` to the residuals `own`. A group's are taken to err together."""
         inverse = changes.pinverse()
         shares = -inverse @ own
         parts = (inverse * (own + changes @ shares)).split(groups, dim=1)
@@ -89,7 +96,7 @@ class Place:
 
 
 class Probe:
-    """Holds the best guess so far, and measures rivals against it."""
+    """Holds the best guess so far, and measures alternatives against it."""
 
     def __init__(self, weights: Weights, guess: Guess, device: torch.device) -> None:
         self.weights, self.device, self.recorded = weights, device, recorded(weights)
@@ -109,22 +116,22 @@ class Probe:
         self.guess, self._candidate = guess, self._build(guess)
         self._traces = {self.few: Trace(self._candidate, self._batch(guess, self.few), self._traces.get(self.few))}
 
-    def lead(self, rival: Guess) -> Lead:
-        """Over a rival, by the batch-norms. A few images settle most contests; close ones get more."""
-        candidate = self._build(rival) if rival.inlet == self.guess.inlet else None
+    def lead(self, alternative: Guess) -> Lead:
+        """How much better the guess fits the batch-norms than an alternative. A close contest gets more images."""
+        candidate = self._build(alternative) if alternative.inlet == self.guess.inlet else None
         for count in (self.few, self.many):
             try:
-                lead = self._contest(candidate, count) if candidate else self._contest_of_inlets(rival, count)
+                lead = self._contest(candidate, count) if candidate else self._contest_of_inlets(alternative, count)
             except (InputError, RuntimeError):  # LCA diverges, or the maps no longer fit together
                 return IMPOSSIBLE
-            if abs(lead.z) >= 3 and not 1 / 1.5 < lead.ratio < 1.3:
+            if lead.is_decisive:
                 break
         return lead
 
-    def leans_to(self, twin: Guess) -> bool:
-        """Whether the statistics are clearly nearer to a rival whose effect is slight, and builds up with depth."""
-        candidate = self._build(twin)
-        clips = value_of(twin.description, "activation") == "relu6"
+    def leans_to(self, look_alike: Guess) -> bool:
+        """Whether the statistics are clearly nearer to a look-alike, whose slight effect builds up with depth."""
+        candidate = self._build(look_alike)
+        clips = value_of(look_alike.description, "activation") == "relu6"
         for count in (self.few, min(self._affordable(), self.most)):
             own = self._own(count)
             other = Trace(candidate, own.batch, own)
@@ -133,18 +140,20 @@ class Probe:
                 changes = list(map(torch.sub, theirs, ours))
                 (place,) = Place.fit(torch.cat(ours), torch.cat(changes)[:, None], list(map(len, ours)))
                 size = max(change.square().mean().sqrt() for change in changes)
-                if size >= VISIBLE / 2 and place.share + 3 * place.error < 0.5:
+                if size >= VISIBLE / 2 and place.share + CERTAIN * place.error < HALFWAY:
                     return False
-            if size < (VISIBLE_CLIPPING if clips else VISIBLE) or place.share < 0.5:
+            if size < (VISIBLE_CLIPPING if clips else VISIBLE) or place.share < HALFWAY:
                 return False
-        return 0.5 + 2 * place.error < place.share < 2
+        return HALFWAY + LIKELY * place.error < place.share < FAR_BEYOND
 
-    def refit(self, feeds: Sequence[Guess], *rivals: Guess) -> tuple[Guess, list[Place]]:
-        """Where the first batch-norm lies between the guess and rivals with other frontends.
+    def refit(self, feeds: Sequence[Guess], *alternatives: Guess) -> tuple[Guess, list[Place]]:
+        """Where the first batch-norm lies between the guess and alternatives with other frontends.
 
         Augmentation can pass for such a change, so this is under that feed of the guess which leaves least unexplained.
         """
-        changes = torch.stack([self._first(x, self.few) - self._first(self.guess, self.few) for x in rivals], dim=1)
+        changes = torch.stack(
+            [self._first(x, self.few) - self._first(self.guess, self.few) for x in alternatives], dim=1
+        )
 
         def unexplained(feed: Guess) -> float:
             residuals = self._anchored(feed, self.many)
@@ -153,10 +162,10 @@ class Probe:
         best = min(feeds, key=unexplained)
         return best, Place.fit(self._first(best, self.most), changes, groups=1)
 
-    def answers(self, rival: Guess) -> tuple[Lead, Lead]:
-        """The lead over a rival by wrong answers, and by the loss. Labels see past the last batch-norm."""
+    def answers(self, alternative: Guess) -> tuple[Lead, Lead]:
+        """The lead over an alternative by wrong answers, and by the loss. Labels see past the last batch-norm."""
         own, labels = self._own(self.many), self.guess.view.labels[: self.many]
-        both = own.logits, Trace(self._build(rival), self._batch(rival, self.many), own).logits
+        both = own.logits, Trace(self._build(alternative), self._batch(alternative, self.many), own).logits
         errors = ((logits.argmax(dim=1) != labels).float() for logits in both)
         return Lead.of(*errors), Lead.of(*(F.cross_entropy(logits, labels, reduction="none") for logits in both))
 
@@ -165,12 +174,12 @@ class Probe:
         return [float(residuals.abs().median()) for residuals in self._own(self.many).residuals()]
 
     def _affordable(self) -> int:
-        """The images of a long pass through the backbone."""
+        """How many images the longest pass through the backbone can take."""
         return min(max(int(WORK * self.few / self._own(self.few).work), 2 * FEW), MANY)
 
-    def _contest_of_inlets(self, rival: Guess, count: int) -> Lead:
-        """By the first batch-norm, since later ones see little of the frontend."""
-        return Lead.of(*(self._anchored(guess, count).abs() for guess in (self.guess, rival)))
+    def _contest_of_inlets(self, alternative: Guess, count: int) -> Lead:
+        """Compare two frontends at the first batch-norm only, since later ones see little of them."""
+        return Lead.of(*(self._anchored(guess, count).abs() for guess in (self.guess, alternative)))
 
     def _contest(self, candidate: Candidate, count: int) -> Lead:
         own = self._own(count)
@@ -179,7 +188,7 @@ class Probe:
         return Lead.of(torch.cat(ours).abs(), torch.cat(theirs).abs()) if ours else Lead(1, 0)
 
     def _anchored(self, guess: Guess, count: int) -> Tensor:
-        """A few codes are a noisy sample, but much the same noise under any settings. One larger run measures it."""
+        """The first residuals, less their sampling error. Any settings share it, so one larger run measures it."""
         feed = replace(self.guess, view=guess.view, shifts_code=guess.shifts_code)
         lca = self.guess.description.lca
         kind = lca and (lca.stride, lca.standardize == "none")  # but these change the noise too

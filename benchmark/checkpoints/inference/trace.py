@@ -13,7 +13,7 @@ from lcabench.benchmark.models.network import skeleton
 
 
 @dataclass(frozen=True)
-class Step:
+class UnitRun:
     output: Tensor
     residuals: list[Tensor]  # of each batch-norm
     work: int  # multiplications
@@ -37,7 +37,7 @@ class Candidate:
         self.signatures = [repr(unit) for unit in self.units]  # a unit's repr shows all of its settings
 
     @torch.no_grad()
-    def run(self, index: int, x: Tensor) -> Step:
+    def run(self, index: int, x: Tensor) -> UnitRun:
         unit = self.units[index]
         norms = [module for module in unit.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d)]
         measured = [(x.new_zeros(norm.num_features), x.new_zeros(norm.num_features)) for norm in norms]
@@ -49,7 +49,7 @@ class Candidate:
             self.recorded[self.paths[norm]].residuals(mean.cpu(), variance.cpu())
             for norm, (mean, variance) in zip(norms, measured, strict=True)
         ]
-        return Step(output, residuals, output[:, 0].numel() * sum(map(Tensor.numel, weights.values())))
+        return UnitRun(output, residuals, output[:, 0].numel() * sum(map(Tensor.numel, weights.values())))
 
 
 class Trace:
@@ -57,14 +57,14 @@ class Trace:
 
     def __init__(self, candidate: Candidate, batch: Tensor, base: "Trace | None" = None) -> None:
         self.candidate, self.batch = candidate, batch
-        self.steps: list[Step] = []
+        self.steps: list[UnitRun] = []
         if base is not None and base.batch is batch:
             pairs = zip(candidate.signatures, base.candidate.signatures, strict=True)
             shared = next((index for index, (a, b) in enumerate(pairs) if a != b), len(candidate.units))
             self.steps = [base.step(index) for index in range(shared)]
         self.departure = len(self.steps)
 
-    def step(self, index: int) -> Step:
+    def step(self, index: int) -> UnitRun:
         while len(self.steps) <= index:
             self.steps.append(self.candidate.run(len(self.steps), self.steps[-1].output if self.steps else self.batch))
         return self.steps[index]
@@ -78,7 +78,7 @@ class Trace:
         return sum(self.step(index).work for index in range(len(self.candidate.units)))
 
     def residuals(self, start: int = 0, norms: float = math.inf) -> list[Tensor]:
-        """Of each batch-norm in the units from `start` on, until they hold this many."""
+        """The residuals of each batch-norm in the units from `start` on, until those hold `norms` of them."""
         found: list[Tensor] = []
         for index in range(start, len(self.candidate.units)):
             if len(found) < norms:

@@ -38,7 +38,7 @@ class Budget:
 
     @property
     def cost(self) -> int:
-        """Of the nodes so far, in multiply-adds."""
+        """The multiply-adds of the nodes so far."""
         return self._work + _WORK_A_VALUE * self._values
 
     def charge(self, node: NodeProto, inputs: Mapping[str, Tensor], constants: Mapping[str, Tensor]) -> None:

@@ -12,12 +12,14 @@ from lcabench.benchmark.models.graph import apply
 from lcabench.benchmark.models.graph_description import INPUT
 
 MARKER = {"lcabench.input": "pixels in [0, 1]"}  # the metadata that export_onnx writes
+_LEAST_RED = 0.98  # of blue; photographs hold more red than blue, so less means a graph for BGR images
+_MEANS, _STDS = (0.1, 0.6), (0.1, 1.01)  # the ranges in use, for [0, 1] pixels
 _MAX_STEPS = 16
 _PREPROCESSING = {"Add", "Div", "Mul", "Reshape", "Sub", "Transpose"}
 
 
 @dataclass(frozen=True)
-class Normalisation:
+class InputConstants:
     """The constants to apply to [0, 1] pixels before the graph."""
 
     mean: tuple[float, ...]
@@ -25,25 +27,27 @@ class Normalisation:
     source: Source
 
 
-def find_normalisation(graph: Graph, metadata: Mapping[str, str]) -> Normalisation | None:
+def find_normalisation(graph: Graph, metadata: Mapping[str, str]) -> InputConstants | None:
     channels = graph.description.shape[0]
     if MARKER.items() <= metadata.items():
-        return Normalisation((0.0,) * channels, (1.0,) * channels, "declared")
+        return InputConstants((0.0,) * channels, (1.0,) * channels, "declared")
     for mean, std in _own_constants(graph):
         if white := _white_level(mean, std):
-            return Normalisation((0.0,) * channels, (1 / white,) * channels, "inferred")
+            return InputConstants((0.0,) * channels, (1 / white,) * channels, "inferred")
     return None
 
 
 def _white_level(mean: Tensor, std: Tensor) -> int | None:
     """The value of white, 1 or 255, in the input for which a graph would use these constants."""
-    if mean[0] < 0.98 * mean[-1]:
-        return None  # photographs hold more red than blue, so this is a graph for BGR images
+    if mean[0] < _LEAST_RED * mean[-1]:
+        return None
     for white in (1, 255):
-        centres = ((mean > 0.1 * white) & (mean < 0.6 * white)).all() and ((std > 0.1) & (std < 1.01 * white)).all()
-        if centres:
+        is_usual_mean = (mean > _MEANS[0] * white) & (mean < _MEANS[1] * white)
+        is_usual_std = (std > _STDS[0]) & (std < _STDS[1] * white)
+        if is_usual_mean.all() and is_usual_std.all():
             return white
-    return 255 if (mean == 0).all() and ((std - 255.5).abs() < 1).all() else None
+    only_scales_bytes = (mean == 0).all() and ((std - 255.5).abs() < 1).all()  # by 255 or by 256
+    return 255 if only_scales_bytes else None
 
 
 def _own_constants(graph: Graph) -> list[tuple[Tensor, Tensor]]:

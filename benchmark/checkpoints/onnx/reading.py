@@ -194,7 +194,7 @@ def _declare_float32(model: ModelProto) -> None:
 
 
 def _spell_out_bernoulli(model: ModelProto) -> None:
-    """As a comparison with uniform noise, which the check against onnxruntime can hold still."""
+    """Rewrite the draw as a comparison with uniform noise, which the check against onnxruntime can hold still."""
     for graph in _graphs(model.graph):
         for index in reversed([index for index, node in enumerate(graph.node) if node.op_type == "Bernoulli"]):
             node = graph.node.pop(index)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, helper
 
 from lcabench.benchmark.checkpoints.onnx.conversion import FAILURES, Conversion
-from lcabench.benchmark.checkpoints.onnx.normalisation import Normalisation
+from lcabench.benchmark.checkpoints.onnx.normalisation import InputConstants
 from lcabench.benchmark.checkpoints.onnx.reading import STANDARD_DOMAINS, all_nodes, opset
 from lcabench.benchmark.checkpoints.onnx.rewriting import Graph
 from lcabench.benchmark.checkpoints.onnx.signature import Entrance
@@ -29,6 +29,7 @@ WORK = 2 * 10**10  # multiply-adds: large models are checked on fewer samples
 FREE_BATCH = 4  # for a graph that takes any batch size
 TOLERANCE = 1e-3
 STEP_TOLERANCE = 5e-2
+MOST = 0.75  # of the samples
 # At a step, the last bit of a float decides, and two correct runtimes can part ways.
 STEPS = {
     *("ArgMax", "ArgMin", "Cast", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
@@ -42,7 +43,7 @@ class _RuntimeRefusalError(InputError):
         super().__init__(f"onnxruntime cannot run the ONNX file, so it cannot be checked. Export it again. ({reason})")
 
 
-class Reference:
+class RuntimeAnswers:
     """Takes over `model`, and refuses it if its answers are not finite or depend on the rest of the batch."""
 
     def __init__(
@@ -51,7 +52,7 @@ class Reference:
         entrance: Entrance,
         conversion: Conversion,
         dataset: Dataset,
-        normalisation: Normalisation | None,
+        normalisation: InputConstants | None,
     ) -> None:
         self._entrance, self._output, self._classes = entrance, conversion.output, len(dataset.track.classes)
         self._has_steps = any(node.operator in STEPS for node in conversion.graph.description.nodes)
@@ -128,7 +129,7 @@ def agree(answers: Array, expected: Array, tolerance: float, *, every: bool) -> 
         tolerance * np.abs(expected - expected.mean(axis=0, dtype=np.float64)).max() + 1e-5 * np.abs(expected).max()
     )
     close = np.abs(answers - expected).max(axis=1) <= allowed
-    return bool(close.all() if every else close.mean() >= 0.75)
+    return bool(close.all() if every else close.mean() >= MOST)
 
 
 def _silenced(operator: str, attributes: Mapping[str, Any]) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lcabench.benchmark.checkpoints.state_dicts.layers import Layer
+from lcabench.benchmark.checkpoints.state_dicts.layers import SavedLayer
 from lcabench.benchmark.models.description import Conv
 
 # How the paths of the spatial convolution, the batch-norm and the temporal convolution end.
@@ -14,12 +14,12 @@ ENDINGS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Factored(Layer):
+class Factored(SavedLayer):
     """Its `tensors` are the temporal convolution's."""
 
-    space: Layer
-    norm: Layer
-    time: Layer
+    space: SavedLayer
+    norm: SavedLayer
+    time: SavedLayer
 
     @property
     def reads(self) -> int:
@@ -30,16 +30,16 @@ class Factored(Layer):
         return self.space.kernel
 
     @property
-    def parts(self) -> list[Layer]:
+    def parts(self) -> list[SavedLayer]:
         return [self.space, self.norm, self.time]
 
     def as_conv(self, channels: int) -> Conv:
         return Conv(**super().as_conv(channels).model_dump(), inner=self.space.width)
 
 
-def joined(layers: list[Layer]) -> list[Layer]:
+def joined(layers: list[SavedLayer]) -> list[SavedLayer]:
     """The layers, with each such trio as one."""
-    by_path, replaced = {layer.path: layer for layer in layers}, dict[Layer, Layer | None]()
+    by_path, replaced = {layer.path: layer for layer in layers}, dict[SavedLayer, SavedLayer | None]()
     for space in layers:
         for first, *others in ENDINGS:
             root = space.path.removesuffix(first)
@@ -50,7 +50,7 @@ def joined(layers: list[Layer]) -> list[Layer]:
     return [kept for layer in layers if (kept := replaced.get(layer, layer))]
 
 
-def _are_factors(space: Layer, norm: Layer, time: Layer) -> bool:
+def _are_factors(space: SavedLayer, norm: SavedLayer, time: SavedLayer) -> bool:
     return (
         (space.kind, norm.kind, time.kind) == ("conv", "norm", "conv")
         and space.tensors.keys() == time.tensors.keys()

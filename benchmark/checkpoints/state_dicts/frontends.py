@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lcabench.benchmark.checkpoints.settings import parse_settings
-from lcabench.benchmark.checkpoints.state_dicts.layers import Layer, missing
+from lcabench.benchmark.checkpoints.state_dicts.layers import SavedLayer, missing
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import (
     FeatureFrontend,
@@ -36,17 +36,17 @@ VONE_CONSTANTS = {
 class Found:
     """A frontend under its usual settings, and the layers that follow it."""
 
-    rest: list[Layer]
+    rest: list[SavedLayer]
     frontend: Frontend | None = None
-    filters: Layer | None = None
+    filters: SavedLayer | None = None
     recorded: Mapping[str, str] = field(default_factory=dict)  # the settings that the file states
 
 
-def find_frontend(layers: list[Layer], channels: int, settings: Mapping[str, str], tree: object) -> Found:
+def find_frontend(layers: list[SavedLayer], channels: int, settings: Mapping[str, str], tree: object) -> Found:
     """`tree` is all that the file holds."""
     kind = settings.get("frontend")
     if kind in ("none", "standardize"):
-        plain = [Layer(x.path, "conv", x.tensors) if x.kind == "lca" else x for x in layers]
+        plain = [SavedLayer(x.path, "conv", x.tensors) if x.kind == "lca" else x for x in layers]
         return Found(plain, StandardizeFrontend() if kind == "standardize" else None)
     if any(layer.path.endswith(BANKS) for layer in layers):
         return _published_vone(layers, settings, _flags(tree))
@@ -72,13 +72,13 @@ def find_frontend(layers: list[Layer], channels: int, settings: Mapping[str, str
     )
 
 
-def _dictionary(layers: list[Layer], first: list[Layer]) -> Layer | None:
+def _dictionary(layers: list[SavedLayer], first: list[SavedLayer]) -> SavedLayer | None:
     """lcapt's layer is known by its key, and ours by features of unit norm."""
     unit = (x for x in first if (x.weight.flatten(1).norm(dim=1) - 1).abs().max() < 5e-3)
     return next((layer for layer in layers if layer.kind == "lca"), None) or next(unit, None)
 
 
-def _published_vone(layers: list[Layer], settings: Mapping[str, str], flags: Mapping[str, object]) -> Found:
+def _published_vone(layers: list[SavedLayer], settings: Mapping[str, str], flags: Mapping[str, object]) -> Found:
     banks = [next((x for x in layers if x.kind == "conv" and x.path.endswith(name)), None) for name in BANKS]
     in_phase, quadrature = banks
     if not (in_phase and quadrature and in_phase.weight.shape == quadrature.weight.shape):
@@ -87,7 +87,7 @@ def _published_vone(layers: list[Layer], settings: Mapping[str, str], flags: Map
     simple = int({**recorded, **settings}.get("vone.simple", cells // 2))
     if simple > cells:
         raise InputError(f"This VOneNet has {cells} cells, so it cannot have {simple} simple ones. Set vone.simple.")
-    filters = Layer(in_phase.path, "conv", {"weight": torch.cat([in_phase.weight, quadrature.weight[simple:]])})
+    filters = SavedLayer(in_phase.path, "conv", {"weight": torch.cat([in_phase.weight, quadrature.weight[simple:]])})
     frontend = VOneFrontend(simple=simple, complex=cells - simple, kernel=in_phase.kernel)
     rest = [layer for layer in layers if layer not in banks]
     return Found(rest, frontend, filters, {key: value for key, value in recorded.items() if key not in settings})

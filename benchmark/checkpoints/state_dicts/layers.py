@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lcabench.benchmark.checkpoints.formats.networks import Weights
+from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import Conv
 
@@ -28,8 +29,16 @@ FIELDS: dict[Kind, tuple[set[str], set[str]]] = {  # required, optional
 }
 
 
+@dataclass(frozen=True)
+class StateDict:
+    weights: Weights
+    track: Track
+    settings: Mapping[str, str]  # that the user declared
+    tree: object  # all that the file holds, where some authors record settings
+
+
 @dataclass(frozen=True, eq=False)
-class Layer:
+class SavedLayer:
     path: str
     kind: Kind
     tensors: Weights
@@ -55,7 +64,7 @@ class Layer:
         return self.weight.shape[2] if self.weight.ndim == 5 else 1
 
     @property
-    def parts(self) -> "list[Layer]":
+    def parts(self) -> "list[SavedLayer]":
         """The layers of the file that it stands for."""
         return [self]
 
@@ -113,7 +122,7 @@ def take_constants(weights: Weights, channels: int) -> dict[str, tuple[float, ..
     return {"mean": tuple(float(f"{x:.7g}") for x in mean), "std": tuple(float(f"{x:.7g}") for x in std)}
 
 
-def group(weights: Weights) -> list[Layer]:
+def group(weights: Weights) -> list[SavedLayer]:
     """The layers in natural order. Every tensor belongs to one, and each has all of its own."""
     modules: dict[str, Weights] = defaultdict(dict)
     for key in sorted(weights, key=natural):
@@ -123,7 +132,7 @@ def group(weights: Weights) -> list[Layer]:
     layers, absent, extra = [], list[str](), list[str]()
     for path, tensors in modules.items():
         kind = _kind(tensors)
-        layer = Layer(path, kind or "linear", tensors)
+        layer = SavedLayer(path, kind or "linear", tensors)
         required, optional = FIELDS[layer.kind]
         if kind or tensors.keys() == {"bias"}:
             absent += map(layer.key, required - tensors.keys())
@@ -155,7 +164,7 @@ def _kind(tensors: Weights) -> Kind | None:
     return by_rank.get(tensors["weight"].ndim) if "weight" in tensors else None
 
 
-def _check_values(layer: Layer) -> None:
+def _check_values(layer: SavedLayer) -> None:
     for field, tensor in layer.tensors.items():
         if field != "num_batches_tracked" and (tensor.dtype != torch.float32 or not tensor.numel() or not tensor.ndim):
             raise InputError(f"{layer.key(field)} is empty or not floating-point. Save unquantised weights.")

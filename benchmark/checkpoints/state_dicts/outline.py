@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 from lcabench.benchmark.checkpoints.formats.networks import shared_start
-from lcabench.benchmark.checkpoints.state_dicts.layers import USE_ONNX, Layer, missing, natural, surplus
+from lcabench.benchmark.checkpoints.state_dicts.frontends import Found
+from lcabench.benchmark.checkpoints.state_dicts.layers import USE_ONNX, SavedLayer, StateDict, missing, natural, surplus
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import ConvNet, Frontend, StandardizeFrontend, VOneFrontend
+from lcabench.benchmark.models.description import VOneFrontend
 
 NUMBERED = re.compile(r"(?!conv|bn|norm).*[0-9]")  # `layer1`, `3` or `denselayer12`, but not `conv2`
 
@@ -20,21 +21,21 @@ class Group:
     """The layers under one numbered path, such as a residual block."""
 
     path: str
-    layers: list[Layer]
+    layers: list[SavedLayer]
 
     @property
     def parent(self) -> str:
         return self.path.rpartition(".")[0]
 
     @property
-    def convs(self) -> list[Layer]:
+    def convs(self) -> list[SavedLayer]:
         return [layer for layer in self.layers if layer.kind == "conv"]
 
     @property
-    def norms(self) -> list[Layer]:
+    def norms(self) -> list[SavedLayer]:
         return [layer for layer in self.layers if layer.kind == "norm"]
 
-    def name_of(self, layer: Layer) -> str:
+    def name_of(self, layer: SavedLayer) -> str:
         return layer.path.removeprefix(f"{self.path}.")
 
     @property
@@ -45,21 +46,44 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A family's answer: the backbone under its usual settings, and the file's layers in the order it builds them."""
-
-    backbone: ConvNet
-    layers: list[Layer]
-
-
-@dataclass(frozen=True)
 class Outline:
+    state: StateDict
+    constants: dict[str, tuple[float, ...]]  # the mean and std, if the network stores them
+    found: Found
     channels: int  # that enter the stem
-    stem: list[Layer]
-    norms: list[Layer]  # outside the groups: the stem's, and perhaps one before the head
+    stem: list[SavedLayer]
+    norms: list[SavedLayer]  # outside the groups: the stem's, and perhaps one before the head
     groups: list[Group]
-    head: Layer
-    frontend: Frontend | None  # if it has filters
+    head: SavedLayer
+
+    @classmethod
+    def of(cls, state: StateDict, constants: dict[str, tuple[float, ...]], found: Found, head: SavedLayer) -> Self:
+        layers, channels = found.rest, getattr(found.frontend, "features", state.track.shape[0])
+        root = shared_start(layer.path.split(".")[:-1] for layer in layers if layer.kind == "conv")
+        members: dict[str, list[SavedLayer]] = defaultdict(list)
+        for layer in layers:
+            parts = layer.path.split(".")[:-1]
+            while len(parts) > root and not NUMBERED.fullmatch(parts[-1]):
+                parts.pop()
+            members[".".join(parts) if len(parts) > root else ""].append(layer)
+        outside = members.pop("", [])
+        if not found.filters and not any(layer.kind == "conv" for layer in outside):
+            numbered = (
+                path for path, inside in members.items() if inside[0].kind == "conv" and inside[0].reads == channels
+            )
+            outside += members.pop(next(numbered, ""), [])
+        stem = [layer for layer in outside if layer.kind == "conv"]
+        if not members:
+            raise InputError(
+                f"The layers form no numbered blocks, so their keys do not show how they connect. {USE_ONNX}"
+            )
+        if not stem and not found.filters:
+            raise missing(["the first convolution, such as conv1.weight"])
+        stem.sort(key=lambda conv: conv.reads != channels)
+        home = stem[0].path.rpartition(".")[0] if stem else ""
+        norms = sorted((x for x in outside if x.kind == "norm"), key=lambda norm: norm.path.rpartition(".")[0] != home)
+        groups = [Group(path, members[path]) for path in sorted(members, key=natural)]
+        return cls(state, constants, found, channels, stem, norms, groups, head)
 
     @property
     def is_video(self) -> bool:
@@ -69,11 +93,11 @@ class Outline:
     def stem_width(self) -> int:
         return self.stem[-1].width if self.stem else self.channels
 
-    def ends(self, width: int, preactivation: bool) -> tuple[dict[str, Any], list[Layer], list[Layer]]:
+    def ends(self, width: int, preactivation: bool) -> tuple[dict[str, Any], list[SavedLayer], list[SavedLayer]]:
         """The fields of `ConvNet`, and the layers before and after groups that end with this many channels."""
-        norms, before, convs, channels = list(self.norms), list[Layer](), [], self.channels
+        norms, before, convs, channels = list(self.norms), list[SavedLayer](), [], self.channels
 
-        def take_norm(width: int) -> list[Layer]:
+        def take_norm(width: int) -> list[SavedLayer]:
             norm = next((norm for norm in norms if norm.width == width), None)
             return [norms.pop(norms.index(norm))] if norm else []
 
@@ -90,7 +114,7 @@ class Outline:
         final = final or take_norm(width)
         if norms:
             raise surplus(norm.key() for norm in norms)
-        if self.stem and not first and not preactivation and not isinstance(self.frontend, VOneFrontend):
+        if self.stem and not first and not preactivation and not isinstance(self.found.frontend, VOneFrontend):
             raise missing([f"the batch-norm after {self.stem[-1].path}, such as bn1.weight"])
         for_large_images = len(convs) > 1 or any(conv.kernel >= 7 for conv in convs)
         fields = {
@@ -103,33 +127,6 @@ class Outline:
             "head_bias": "bias" in self.head.tensors,
         }
         return fields, before + first, [*final, self.head]
-
-
-def outline(layers: Sequence[Layer], channels: int, head: Layer, frontend: Frontend | None) -> Outline:
-    has_frontend = not (frontend is None or isinstance(frontend, StandardizeFrontend))  # which stands in for a stem
-    root = shared_start(layer.path.split(".")[:-1] for layer in layers if layer.kind == "conv")
-    members: dict[str, list[Layer]] = defaultdict(list)
-    for layer in layers:
-        parts = layer.path.split(".")[:-1]
-        while len(parts) > root and not NUMBERED.fullmatch(parts[-1]):
-            parts.pop()
-        members[".".join(parts) if len(parts) > root else ""].append(layer)
-    outside = members.pop("", [])
-    if not has_frontend and not any(layer.kind == "conv" for layer in outside):
-        numbered = (
-            path for path, inside in members.items() if inside[0].kind == "conv" and inside[0].reads == channels
-        )
-        outside += members.pop(next(numbered, ""), [])
-    stem = [layer for layer in outside if layer.kind == "conv"]
-    if not members:
-        raise InputError(f"The layers form no numbered blocks, so their keys do not show how they connect. {USE_ONNX}")
-    if not stem and not has_frontend:
-        raise missing(["the first convolution, such as conv1.weight"])
-    stem.sort(key=lambda conv: conv.reads != channels)
-    home = stem[0].path.rpartition(".")[0] if stem else ""
-    norms = sorted((x for x in outside if x.kind == "norm"), key=lambda norm: norm.path.rpartition(".")[0] != home)
-    groups = [Group(path, members[path]) for path in sorted(members, key=natural)]
-    return Outline(channels, stem, norms, groups, head, frontend if has_frontend else None)
 
 
 def check_alike(groups: Sequence[Group]) -> None:

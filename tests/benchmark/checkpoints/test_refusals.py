@@ -15,6 +15,7 @@ import torch
 from safetensors.torch import save, save_file
 
 from lcabench import export_model
+from lcabench.benchmark.checkpoints.formats import containers
 from lcabench.benchmark.checkpoints.limits import MAX_FILE_BYTES, MAX_NESTING
 from lcabench.benchmark.checkpoints.loading import convert
 from lcabench.benchmark.checkpoints.settings import parse_settings
@@ -22,6 +23,7 @@ from lcabench.benchmark.data.tracks import DIGITS
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.models.presets import describe_resnet
+from lcabench.benchmark.training.dictionary_files import read_dictionary
 from tests.benchmark.checkpoints import authors
 
 
@@ -250,3 +252,17 @@ def test_settings_are_read_as_people_type_them():
 def test_a_setting_that_does_not_fit_is_refused(setting, message, digits_net, opened):
     with pytest.raises(InputError, match=message):
         opened(digits_net.state_dict(), setting)
+
+
+def test_a_newer_format_is_refused_by_name_and_an_unmarked_one_is_the_first(refusal, opened, tmp_path):
+    network = Network(describe_resnet(DIGITS, (4, 8), (1, 1)))
+    header = json.loads(containers.read(export_model(network, tmp_path / "model")).metadata["lcabench"])
+    assert header.pop("version") == 1
+    save_file(network.state_dict(), tmp_path / "unmarked", {"lcabench": json.dumps(header)})
+    assert opened(tmp_path / "unmarked").card == opened(tmp_path / "model").card
+
+    newer = json.dumps({"version": 2, "description": "of another shape"})
+    assert "model file has format version 2" in refusal(save(network.state_dict(), {"lcabench": newer}))
+    save_file({"weight": torch.ones(1)}, tmp_path / "dictionary", {"lcabench.dictionary": newer})
+    with pytest.raises(InputError, match="dictionary file has format version 2"):
+        read_dictionary(tmp_path / "dictionary", (1,))

@@ -15,7 +15,7 @@ from lcabench.benchmark.training import codes
 from lcabench.benchmark.training.augmentation import mirrored, shifted
 from lcabench.benchmark.training.dictionaries import hebbian_change
 from lcabench.benchmark.training.gabors import draw_gabors, gabors
-from lcabench.benchmark.training.loop import Run
+from lcabench.benchmark.training.loop import TrainingRun
 from tests.benchmark.helpers import CPU
 
 
@@ -72,7 +72,7 @@ def test_stored_codes_are_the_layers_own_and_are_computed_once(digits, empty_hom
     flipped = replace(digits, images=digits.images[..., ::-1])
     for dataset, sign in ((digits, 1), (digits, 1), (flipped, 1), (digits, -1)):
         model.frontend.weight *= sign
-        stored = codes.Codes(model, dataset, Run("", 0, CPU, tmp_path))
+        stored = codes.Codes(model, dataset, TrainingRun("", 0, CPU, tmp_path))
         assert stored[rows].equal(model.features(torch.from_numpy(dataset.pixels(rows))))
     assert len(list(empty_home.rglob("*.npz"))) == 3 * 3  # the repeat added none
 

@@ -64,7 +64,7 @@ def test_every_kind_of_run_resumes_to_the_same_weights(case, empty_home, tmp_pat
     undisturbed, other_seed = (train(CASES[case], seed, CPU) for seed in (0, 1))
     monkeypatch.setenv("LCABENCH_HOME", str(tmp_path / "other"))
     monkeypatch.setattr(loop, "SNAPSHOT_SECONDS", 0)
-    seeded, begun = loop.Run.seeded, []
+    seeded, begun = loop.TrainingRun.seeded, []
 
     def interrupting(run, *purpose):
         if purpose[0] == "step":
@@ -73,7 +73,7 @@ def test_every_kind_of_run_resumes_to_the_same_weights(case, empty_home, tmp_pat
                 raise KeyboardInterrupt
         return seeded(run, *purpose)
 
-    monkeypatch.setattr(loop.Run, "seeded", interrupting)
+    monkeypatch.setattr(loop.TrainingRun, "seeded", interrupting)
     with pytest.raises(KeyboardInterrupt):
         train(CASES[case], 0, CPU)
     assert same(train(CASES[case], 0, CPU), undisturbed)

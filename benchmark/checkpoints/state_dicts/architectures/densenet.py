@@ -2,12 +2,14 @@
 
 from itertools import groupby
 
-from lcabench.benchmark.checkpoints.state_dicts.layers import Layer, missing, surplus
-from lcabench.benchmark.checkpoints.state_dicts.outline import Group, Outline, Reading, check_alike, check_numbers
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
+from lcabench.benchmark.checkpoints.state_dicts.convnets import model_of
+from lcabench.benchmark.checkpoints.state_dicts.layers import SavedLayer, missing, surplus
+from lcabench.benchmark.checkpoints.state_dicts.outline import Group, Outline, check_alike, check_numbers
 from lcabench.benchmark.models.description import Conv, DenseNet
 
 
-def read(outline: Outline) -> Reading | None:
+def read(outline: Outline) -> ModelFile | None:
     transitions = [group for group in outline.groups if _is_transition(group)]
     dense = [group for group in outline.groups if group not in transitions]
     stages = [list(stage) for _, stage in groupby(dense, lambda group: group.parent)]
@@ -18,7 +20,7 @@ def read(outline: Outline) -> Reading | None:
     check_numbers(dense)
     if len(transitions) != len(stages) - 1:
         raise missing([f"a transition or a stage ({len(transitions)} transitions join {len(stages)} stages)"])
-    layers: list[Layer] = []
+    layers: list[SavedLayer] = []
 
     def describe(group: Group, channels: int, most: int) -> tuple[Conv, ...]:
         if len(group.convs) != len(group.norms):
@@ -40,7 +42,8 @@ def read(outline: Outline) -> Reading | None:
             channels += convs[-1][-1].channels
         described.append(tuple(convs))
     fields, first, last = outline.ends(channels, preactivation=True)
-    return Reading(DenseNet(**fields, stages=tuple(described), transitions=tuple(joints)), first + layers + last)
+    backbone = DenseNet(**fields, stages=tuple(described), transitions=tuple(joints))
+    return model_of(outline, backbone, first + layers + last)
 
 
 def _is_transition(group: Group) -> bool:

@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from lcabench.benchmark.checkpoints.state_dicts.layers import Layer, missing, surplus
-from lcabench.benchmark.checkpoints.state_dicts.outline import Group, Outline, Reading, check_alike, check_numbers
+from lcabench.benchmark.checkpoints.formats.stored import ModelFile
+from lcabench.benchmark.checkpoints.state_dicts.convnets import model_of
+from lcabench.benchmark.checkpoints.state_dicts.layers import SavedLayer, missing, surplus
+from lcabench.benchmark.checkpoints.state_dicts.outline import Group, Outline, check_alike, check_numbers
 from lcabench.benchmark.models.description import Block, ResNet, Timing
 
 SHORTCUT = re.compile(r"short|down|proj|skip|identity", re.IGNORECASE)
@@ -14,12 +16,12 @@ SHORTCUT = re.compile(r"short|down|proj|skip|identity", re.IGNORECASE)
 @dataclass(frozen=True)
 class Parts:
     group: Group
-    convs: list[Layer]
-    norms: list[Layer]
+    convs: list[SavedLayer]
+    norms: list[SavedLayer]
     shortcut: Group
 
 
-def read(outline: Outline) -> Reading | None:
+def read(outline: Outline) -> ModelFile | None:
     if 2 * sum(len(group.convs) >= 2 and bool(group.norms) for group in outline.groups) < len(outline.groups):
         return None
     blocks = [_parts(group) for group in outline.groups]
@@ -38,7 +40,16 @@ def read(outline: Outline) -> Reading | None:
     strides = (1, *[2] * (len(stages) - 1))
     time = _usual_timing(stages) if outline.is_video else None
     backbone = ResNet(**fields, stages=tuple(stages), strides=strides, preactivation=preactivation, time=time)
-    return Reading(backbone.model_copy(update=_conventions(blocks, backbone, outline)), layers + last)
+    if _seems_to_lack_last_block(backbone) and "claimed_accuracy" not in outline.state.settings:
+        advice = "If the last stage is meant to be shorter than the others, set claimed_accuracy to confirm that."
+        raise missing([f"a block after {layers[-1].path}"], advice)
+    return model_of(outline, backbone.model_copy(update=_conventions(blocks, backbone, outline)), layers + last)
+
+
+def _seems_to_lack_last_block(net: ResNet) -> bool:
+    """The statistics show any other missing block, but no batch-norm follows this one."""
+    *earlier, last = map(len, net.stages)
+    return len(earlier) > 1 and not net.final_norm and set(earlier) == {last + 1}
 
 
 def _usual_timing(stages: list[tuple[Block, ...]]) -> Timing:
@@ -52,7 +63,7 @@ def _conventions(blocks: list[Parts], net: ResNet, outline: Outline) -> dict[str
     names = {block.group.name_of(layer) for block in blocks for layer in block.group.layers}
     if net.time:  # torchvision's have no pool, and the others follow 3D-ResNets-PyTorch
         return {"stem_pool": "none" if "conv1.0" in names else "max3", "shortcut_padding": "end"}
-    if "branch.conv0" in names and outline.frontend and len(net.stages) > 3:  # our own recipes for small images
+    if "branch.conv0" in names and outline.found.filters and len(net.stages) > 3:  # our own recipes for small images
         return {"strides": (1, 1, *net.strides[2:])}
     if "batchnorm_0" in names:  # DeepMind's WideResNet, and with conv_2d its PreActResNet
         return {"padding": "end", "shortcut_input": "raw" if "conv_2d_1" in names else "activated"}

@@ -7,7 +7,7 @@ from torchvision.transforms import Normalize
 from lcabench.benchmark.checkpoints.onnx.exporter import export_onnx
 from lcabench.benchmark.checkpoints.onnx.files import find_companion
 from lcabench.benchmark.checkpoints.onnx.importer import import_onnx
-from lcabench.benchmark.checkpoints.onnx.normalisation import Normalisation
+from lcabench.benchmark.checkpoints.onnx.normalisation import InputConstants
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError
@@ -69,7 +69,7 @@ def test_an_export_is_one_file_with_the_same_logits_and_gradients(model, tmp_pat
     assert all(module.training for module in model.modules())
     assert list(tmp_path.iterdir()) == [path]
     assert b"site-packages" not in path.read_bytes()
-    assert result.normalisation == Normalisation((0, 0, 0), (1, 1, 1), "declared")
+    assert result.normalisation == InputConstants((0, 0, 0), (1, 1, 1), "declared")
     assert_same_function(result, model.eval())
 
 
