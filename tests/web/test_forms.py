@@ -4,6 +4,7 @@ import hashlib
 import os
 from contextlib import closing
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -142,3 +143,11 @@ def test_an_owner_finds_a_deleted_entry_in_a_snapshot_and_withdraws_it(served, s
     page.get_by_role("button", name="Withdraw: regretted").click()
     expect(page.locator(".ranking")).to_contain_text("Withdrawn by its owner")
     assert "regretted" not in page.content()
+
+
+def test_a_sign_in_link_still_works_after_a_preview(served, open_page):
+    assert not httpx.get(served.link).cookies
+    page = open_page()
+    page.goto(served.link)
+    page.get_by_role("button", name="Sign in as admin").click()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
