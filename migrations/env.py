@@ -5,7 +5,7 @@ from typing import Literal
 from alembic import context
 from sqlalchemy import TypeDecorator, text
 
-from lcabench.server.db import accounts, entries, snapshots, workers  # noqa: F401  (they declare the tables)
+from lcabench.server.db import accounts, entries, snapshots, storage, workers  # noqa: F401  (they declare the tables)
 from lcabench.server.db.base import Base
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings

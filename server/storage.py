@@ -4,7 +4,7 @@ An upload is kept until it is inspected, and its converted form under its conten
 """
 
 import hashlib
-import secrets
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -14,6 +14,9 @@ import fsspec
 
 CHUNK_BYTES = 2**20
 UPLOADS, MODELS = "uploads", "models"
+MARK = "database.json"  # says which database the storage belongs to
+
+log = logging.getLogger(__name__)
 
 
 class StorageError(Exception):
@@ -38,6 +41,13 @@ def model_name(sha256: str) -> str:
     return f"{MODELS}/{sha256}.safetensors"
 
 
+def fingerprint(file: IO[bytes]) -> Stored:
+    file.seek(0)
+    found = Stored(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
+    file.seek(0)
+    return found
+
+
 class Storage:
     def __init__(self, url: str) -> None:
         self._remote = url.startswith("s3://")
@@ -54,17 +64,15 @@ class Storage:
                 size += len(chunk)
         return Stored(digest.hexdigest(), size)
 
-    def keep_model(self, converted: IO[bytes]) -> Stored:
-        """Under a draft's name at first, because another worker may be reading the same model."""
-        draft = f"{MODELS}/{secrets.token_hex(8)}.draft"
+    def replace(self, name: str, source: IO[bytes], draft: str) -> None:
+        """Write under the draft's name at first, because another process may be reading the file."""
         try:
-            stored = self.write(draft, converted)
+            self.write(draft, source)
         except OSError:
             self.delete(draft)
             raise
         with self._reaching():
-            self._files.mv(self._path(draft), self._path(model_name(stored.sha256)))
-        return stored
+            self._files.mv(self._path(draft), self._path(name))
 
     def read(self, name: str) -> Iterator[bytes]:
         with self._reaching(), self._files.open(self._path(name), "rb") as file:
@@ -74,6 +82,16 @@ class Storage:
     def has(self, name: str) -> bool:
         with self._reaching():
             return bool(self._files.exists(self._path(name)))
+
+    def has_intact_model(self, sha256: str) -> bool:
+        digest = hashlib.sha256()
+        with suppress(FileNotFoundError):
+            for chunk in self.read(model_name(sha256)):
+                digest.update(chunk)
+        return digest.hexdigest() == sha256
+
+    def all_names(self) -> set[str]:
+        return {*self.names(UPLOADS), *self.names(MODELS)}
 
     def names(self, folder: str) -> list[str]:
         with self._reaching():
@@ -86,7 +104,9 @@ class Storage:
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), self._reaching():
-            self._files.rm_file(self._path(name))
+            if self._files.exists(self._path(name)):  # S3 would not say
+                self._files.rm_file(self._path(name))
+                log.info("Deleted %s from the storage", name)
 
     def discard_upload(self, evaluation_id: str) -> None:
         with suppress(StorageError):  # the sweeper will find them

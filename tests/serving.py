@@ -27,7 +27,7 @@ from lcabench.benchmark.training.recipes import get_recipe
 from lcabench.server.accounts import tokens, users
 from lcabench.server.db.base import new_id
 from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
-from lcabench.server.entries import evaluations
+from lcabench.server.entries import evaluations, stored_files
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.storage import upload_name
 from lcabench.workers.jobs import Jobs
@@ -89,6 +89,9 @@ def claim(service, prefer=None):
 
 def settle(service, lease, skill=0.6, symptoms=0):
     """Do a job as a worker would, for a made-up model: a sample stands where a fixed draw is below `skill`."""
+    if lease.job.family == INSPECTION:
+        upload = b"".join(service.storage.read(upload_name(lease.evaluation.id)))
+        converted = stored_files.keep_model(service, io.BytesIO(upload))
     with leases.holding(service, lease) as (session, evaluation, job):
         job.state, job.seconds, job.device = JobState.DONE, 1.0, "CPU"
         if job.family == INSPECTION:
@@ -104,9 +107,6 @@ def settle(service, lease, skill=0.6, symptoms=0):
                 warnings=[],
             )
             found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software={}, portrait=None)
-            converted = service.storage.keep_model(
-                io.BytesIO(b"".join(service.storage.read(upload_name(evaluation.id))))
-            )
             service.storage.discard_upload(evaluation.id)
             return evaluations.record_inspection(session, evaluation, found, converted)
         plan = evaluation.plan

@@ -5,13 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from lcabench.benchmark.data import cifar10c, datasets
-from lcabench.benchmark.data.tracks import Track, get_track
+from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.protocols.protocol import AUDIT, CIFAR10C
 from lcabench.benchmark.protocols.shards import Measured
 from lcabench.benchmark.runtime.home import cache_folder, make_folder
 from lcabench.server.db.entries import INSPECTION, Evaluation, JobState
-from lcabench.server.entries import evaluations
+from lcabench.server.entries import evaluations, stored_files
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.queue.leases import Lease
 from lcabench.server.service import Service
@@ -21,7 +20,6 @@ from lcabench.workers.sandbox.messages import Convert, Inspect, Load, Run
 from lcabench.workers.sandbox.processes import ForkServer, Process, Watch
 
 WARM_SECONDS = 60  # how long an evaluation may keep a worker while others wait
-ACTIVITY_SECONDS = 1
 
 
 @dataclass
@@ -48,7 +46,6 @@ class Jobs:
 
     def do(self, lease: Lease, watch: Watch) -> None:
         try:
-            self._ensure_data(lease, get_track(lease.evaluation.track), watch)
             (self._inspect if lease.job.family == INSPECTION else self._run)(lease, watch)
         except BaseException:
             self.unload()
@@ -61,18 +58,18 @@ class Jobs:
 
     def _inspect(self, lease: Lease, watch: Watch) -> None:
         evaluation, storage = lease.evaluation, self._service.storage
-        self._say(lease, "Reading the file")
+        leases.say(self._service, lease, "Reading the file")
         with scratch.folder() as folder:
             conversion = self._fetch_upload(evaluation, folder, watch)
             with closing(self._fork_server.fork(watch)) as converter:
                 converter.ask(conversion, watch)
 
-            self._say(lease, "Finding the model's settings")
+            leases.say(self._service, lease, "Finding the model's settings")
             request = Inspect(track=evaluation.track, settings=evaluation.settings, converted=conversion.target)
             found = self._new_runner(evaluation, watch).ask(request, watch).inspection
             assert found is not None
             with conversion.target.open("rb") as file:
-                converted = storage.keep_model(file)
+                converted = stored_files.keep_model(self._service, file)
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state = JobState.DONE
             evaluations.record_inspection(session, evaluation, found, converted)
@@ -82,10 +79,10 @@ class Jobs:
     def _fetch_upload(self, evaluation: Evaluation, folder: Path, watch: Watch) -> Convert:
         storage, companion = self._service.storage, None
         source = scratch.fetch(
-            storage, upload_name(evaluation.id), evaluation.file_sha256, folder / "checkpoint", watch
+            self._service, upload_name(evaluation.id), evaluation.file_sha256, folder / "checkpoint", watch
         )
         if storage.has(name := companion_name(evaluation.id)):
-            companion = scratch.fetch(storage, name, None, folder / "companion", watch)
+            companion = scratch.fetch(self._service, name, None, folder / "companion", watch)
         return Convert(
             track=evaluation.track,
             settings=evaluation.settings,
@@ -121,7 +118,7 @@ class Jobs:
         sha256 = evaluation.converted_sha256
         assert sha256 is not None
         with scratch.folder() as folder:
-            converted = scratch.fetch(self._service.storage, model_name(sha256), sha256, folder / "converted", watch)
+            converted = scratch.fetch(self._service, model_name(sha256), sha256, folder / "converted", watch)
             runner = self._new_runner(evaluation, watch)
             runner.ask(Load(track=evaluation.track, card=evaluation.inspection.card, converted=converted), watch)
         return runner
@@ -130,21 +127,3 @@ class Jobs:
         self.unload()
         self._warm = _Warm(self._fork_server.fork(watch), evaluation.id, time.monotonic())
         return self._warm.process
-
-    def _ensure_data(self, lease: Lease, track: Track, watch: Watch) -> None:
-        said = 0.0
-
-        def report(done: int, total: int) -> None:
-            nonlocal said
-            watch()
-            if time.monotonic() - said > ACTIVITY_SECONDS:
-                said = time.monotonic()
-                self._say(lease, f"Downloading {track.title}: {done / max(total, 1):.0%}")
-
-        if not datasets.installed(track):
-            datasets.download(track, report)
-            self._say(lease, None)
-
-    def _say(self, lease: Lease, activity: str | None) -> None:
-        with leases.holding(self._service, lease) as (_, evaluation, _):
-            evaluation.activity = activity

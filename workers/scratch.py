@@ -10,7 +10,8 @@ from pathlib import Path
 
 from lcabench.benchmark.errors import MissingDataError
 from lcabench.benchmark.runtime.home import home, make_folder
-from lcabench.server.storage import MODELS, UPLOADS, Storage, StorageError
+from lcabench.server.entries import pairing
+from lcabench.server.service import Service
 from lcabench.workers.sandbox.processes import Watch
 
 ABANDONED_SECONDS = 86400
@@ -27,17 +28,16 @@ def folder() -> Iterator[Path]:
         yield Path(path)
 
 
-def fetch(storage: Storage, name: str, sha256: str | None, target: Path, watch: Watch) -> Path:
+def fetch(service: Service, name: str, sha256: str | None, target: Path, watch: Watch) -> Path:
     digest = hashlib.sha256()
     try:
         with target.open("wb") as file:
-            for chunk in storage.read(name):
+            for chunk in service.storage.read(name):
                 watch()
                 digest.update(chunk)
                 file.write(chunk)
     except FileNotFoundError:
-        if not (storage.has(UPLOADS) or storage.has(MODELS)):  # then this worker is at fault, and another may not be
-            raise StorageError("It holds no file at all. LCABENCH_STORAGE_URL must be the server's.") from None
+        pairing.require(service)  # if the storage is the wrong one, this worker is at fault, and another may not be
         raise MissingDataError("The model's file is missing from the service's storage. Upload it again.") from None
     if sha256 and digest.hexdigest() != sha256:
         raise MissingDataError("The model's file was damaged in the service's storage. Upload it again.")

@@ -10,6 +10,8 @@ import typer
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.runtime.startup import spin_briefly
 from lcabench.cli import (
+    adopt_storage,
+    backup,
     data,
     evaluate,
     export,
@@ -28,7 +30,7 @@ from lcabench.cli.exits import Exit, ServiceError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(serve.serve, worker.worker, migrate.migrate),
+    *(serve.serve, worker.worker, migrate.migrate, backup.backup, backup.restore, adopt_storage.adopt_storage),
     *(inspect.inspect, evaluate.evaluate, train.train),
     *(submit.submit, gate.gate, verify.verify, export.export),
 ):

@@ -58,10 +58,11 @@ class Client:
     def get(self, submission_id: str) -> Document:
         return self._call("GET", f"/submissions/{submission_id}")
 
-    def own_ids(self, name: str, track: str) -> list[str]:
-        """The caller's entries of this name that have finished or may yet, newest first."""
-        search = {"name": name, "track": track, "status": ["queued", "running", "done"], "mine": True}
-        return [entry["id"] for entry in self._call("GET", "/submissions", params=search)["submissions"]]
+    def latest_own(self, name: str, track: str, other_than: str) -> Document | None:
+        """The caller's newest entry of this name, in whatever state. The list begins with the newest."""
+        search = {"name": name, "track": track, "mine": True, "limit": 2}
+        listed = self._call("GET", "/submissions", params=search)["submissions"]
+        return next((self.get(entry["id"]) for entry in listed if entry["id"] != other_than), None)
 
     def wait(self, submission: Document) -> Document:
         """Follow a submission to its end."""

@@ -8,7 +8,7 @@ import typer
 
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import options, parsing
-from lcabench.cli.exits import Exit
+from lcabench.cli.exits import Exit, ServiceError
 
 if TYPE_CHECKING:
     from lcabench.benchmark.results.document import Result
@@ -69,12 +69,17 @@ def _find(reference: str, client: "Client", like: "Result | None" = None) -> "Re
         return Result.model_validate(submission)
     if like is None:
         raise InputError(f"{reference!r} is neither a submission's id nor a result file.")
-    # Only the caller's own: anyone could give a weak model the baseline's name. One that is running is waited for,
-    # since an audit or new data sets a finished entry running again, and an older model must not take its place.
-    for other in client.own_ids(reference, like.track):
-        if other != like.id and (submission := client.wait(client.get(other)))["status"] == Status.DONE:
-            return Result.model_validate(submission)
-    raise InputError(f"You have no other finished {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?")
+    # Only the caller's own: anyone could give a weak model the baseline's name.
+    if not (latest := client.latest_own(reference, like.track, other_than=like.id)):
+        raise InputError(f"You have no other {like.track} entry named {reference!r}. Is LCABENCH_TOKEN set?")
+    if (latest := client.wait(latest))["status"] != Status.DONE:
+        message = (
+            f"The baseline {reference!r} is {latest['id']}, whose status is {latest['status']}, and no older entry "
+            f"takes its place. Retry it, delete it, or give another baseline's id. {latest['error'] or ''}"
+        )
+        by_the_service = latest["status"] == Status.FAILED and not latest["refused"]
+        raise (ServiceError if by_the_service else InputError)(message.strip())
+    return Result.model_validate(latest)
 
 
 def _is_json_file(path: Path) -> bool:

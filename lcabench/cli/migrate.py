@@ -1,11 +1,6 @@
 """`lcabench migrate`."""
 
-from typing import TYPE_CHECKING
-
 from lcabench.cli.opening import open_service
-
-if TYPE_CHECKING:
-    pass
 
 
 def migrate() -> None:

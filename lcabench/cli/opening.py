@@ -13,13 +13,31 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def open_service() -> Iterator["Service"]:
-    """The service that the environment describes, with its database migrated."""
+def open_service(with_storage: bool = False) -> Iterator["Service"]:
+    """The service that the environment describes, with its database migrated, and if asked its storage checked."""
     from alembic.util import CommandError
-    from pydantic import ValidationError
     from sqlalchemy.exc import OperationalError
 
     from lcabench.migrations.upgrade import upgrade
+    from lcabench.server.entries import pairing
+
+    with open_unmigrated() as service:
+        try:
+            upgrade(service.engine)
+        except OperationalError as error:
+            raise ServiceError(f"The database cannot be used: {error.orig}") from None
+        except CommandError as error:
+            raise ServiceError(f"The database comes from a newer lcabench, so upgrade this one. {error}") from None
+        if with_storage:
+            pairing.require(service)
+        yield service
+
+
+@contextmanager
+def open_unmigrated() -> Iterator["Service"]:
+    from pydantic import ValidationError
+
+    from lcabench.server.entries.pairing import MismatchError
     from lcabench.server.service import Service
     from lcabench.server.settings import Settings
     from lcabench.server.storage import StorageError
@@ -33,13 +51,9 @@ def open_service() -> Iterator["Service"]:
         ) from None
     with closing(service):
         try:
-            upgrade(service.engine)
-        except OperationalError as error:
-            raise ServiceError(f"The database cannot be used: {error.orig}") from None
-        except CommandError as error:
-            raise ServiceError(f"The database comes from a newer lcabench, so upgrade this one. {error}") from None
-        try:
             yield service
+        except MismatchError as error:
+            raise InputError(str(error)) from None
         except StorageError as error:
             raise ServiceError(f"LCABENCH_STORAGE_URL cannot be used. {error}") from None
 

@@ -41,7 +41,7 @@ def serve(
         from lcabench.workers.supervisor import supervising
 
     listener = _listen(host, port)
-    with open_service() as service:
+    with open_service(with_storage=True) as service:
         log_to_stderr(service)
         # A proxy makes a server on loopback as public as any other.
         shared = bool(service.settings.public_url) or not ip_address(listener.getsockname()[0]).is_loopback

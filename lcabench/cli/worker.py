@@ -1,7 +1,7 @@
 """`lcabench worker`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from lcabench.benchmark.runtime.startup import lasting
 from lcabench.cli import options
 from lcabench.cli.exits import ServiceError
 from lcabench.cli.opening import log_to_stderr, open_service, unconfinable
-
-if TYPE_CHECKING:
-    pass
 
 
 def worker(
@@ -31,6 +28,6 @@ def worker(
     with lasting():
         from lcabench.workers.worker import run_worker
 
-    with open_service() as service:
+    with open_service(with_storage=True) as service:
         log_to_stderr(service)
         run_worker(service, device, confined=not unconfined, alive_file=alive_file)

@@ -90,7 +90,7 @@ class Evaluation(Base):
 
 
 class LoadedReference(Base):
-    """A shipped reference that has been imported. The row outlives the entry."""
+    """A shipped reference or example that has been entered. The row outlives the entry."""
 
     __tablename__ = "loaded_references"
 

@@ -25,7 +25,7 @@ from lcabench.server.db.entries import INSPECTION, RANKED_SCORES, Evaluation, Jo
 from lcabench.server.entries.details import one_line
 from lcabench.server.errors import ConflictError, NotFoundError
 from lcabench.server.queue import worker_pool
-from lcabench.server.storage import Stored
+from lcabench.server.storage import Stored, companion_name, model_name, upload_name
 
 ACTIVE = Evaluation.status.in_([status for status in Status if status.active])
 MAX_ERROR_LENGTH = 2000
@@ -47,6 +47,13 @@ def awaiting_inspection() -> ColumnElement[bool]:
     """Selects those whose upload is still to be read, now or on a retry."""
     recent = or_(Evaluation.finished_at.is_(None), Evaluation.finished_at > now() - RETRY_WINDOW)
     return and_(Evaluation.model_hash.is_(None), ~Evaluation.refused, Evaluation.status != Status.CANCELLED, recent)
+
+
+def needed_files(session: Session, *conditions: ColumnElement[bool]) -> set[str]:
+    """The models that entries evaluate, and the uploads that inspections wait for."""
+    unread = session.scalars(select(Evaluation.id).where(awaiting_inspection(), *conditions)).all()
+    models = session.scalars(select(Evaluation.converted_sha256).where(*conditions).distinct())
+    return {*map(upload_name, unread), *map(companion_name, unread), *map(model_name, filter(None, models))}
 
 
 def installed_track(evaluation: Evaluation) -> Track:
@@ -104,17 +111,9 @@ def catch_up(session: Session, evaluation: Evaluation) -> None:
     try:
         installed_track(evaluation)
     except ConflictError as misfit:
-        abandon(session, evaluation, str(misfit), refused=True)
+        fail(session, evaluation, str(misfit), refused=True)
     else:
         schedule(session, evaluation)
-
-
-def abandon(session: Session, evaluation: Evaluation, reason: str, *, refused: bool) -> None:
-    """End work that can no longer be done. A ranked entry loses only the audit that its owner asked for."""
-    if evaluation.status.active and evaluation.overall is None:
-        fail(session, evaluation, reason, refused=refused)
-    else:
-        cancel(session, evaluation)
 
 
 def request_audit(session: Session, evaluation: Evaluation) -> None:
@@ -123,7 +122,7 @@ def request_audit(session: Session, evaluation: Evaluation) -> None:
         raise ConflictError("Only a running or finished evaluation can be audited.")
     require_weights(evaluation)
     installed_track(evaluation)
-    evaluation.audit_requested = True
+    evaluation.audit_requested, evaluation.error = True, None
     if evaluation.status == Status.DONE:
         _advance(session, evaluation)
 
@@ -135,9 +134,16 @@ def record_shard(session: Session, evaluation: Evaluation, job: Job, measured: M
 
 
 def fail(session: Session, evaluation: Evaluation, reason: str, *, refused: bool) -> None:
-    # A reason may quote the file, and PostgreSQL stores no NUL.
-    evaluation.error, evaluation.refused = reason[:MAX_ERROR_LENGTH].replace("\0", ""), refused
-    _end(session, evaluation, Status.FAILED)
+    """End work that cannot be done. A ranked entry loses only the audit that its owner asked for."""
+    if not evaluation.status.active:
+        return
+    reason = reason[:MAX_ERROR_LENGTH].replace("\0", "")  # it may quote the file, and PostgreSQL stores no NUL
+    if evaluation.overall is None:
+        evaluation.error, evaluation.refused = reason, refused
+        _end(session, evaluation, Status.FAILED)
+    else:
+        evaluation.error = f"The optional audit could not be finished, and the entry stands without it. {reason}"
+        cancel(session, evaluation)
 
 
 def cancel(session: Session, evaluation: Evaluation) -> None:

@@ -1,6 +1,5 @@
 """Entries that were measured elsewhere. Their weights are stored by hash, and only confined workers open them."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import IO
 
@@ -16,13 +15,13 @@ from lcabench.benchmark.results import result_files
 from lcabench.benchmark.results.document import Inspection, Record, Result
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation, LoadedReference
-from lcabench.server.entries import evaluations, submissions
+from lcabench.server.entries import evaluations, stored_files, submissions
 from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
 from lcabench.server.entries.origins import Origin, Training
 from lcabench.server.entries.submissions import Accepted
 from lcabench.server.errors import FieldError, blaming
 from lcabench.server.service import Service
-from lcabench.server.storage import Stored
+from lcabench.server.storage import Stored, fingerprint
 
 
 class Exported(Result):
@@ -59,7 +58,7 @@ def import_entry(
     given = {"name": one_line(result.name)[:MAX_NAME_LENGTH], **changes.given()}
     evaluation = submissions.draft(owner, profile, result.details.model_copy(update=given), file_name, preview=False)
     evaluation.track, evaluation.settings, evaluation.audit_requested = result.track, {}, needed.audit == "requested"
-    evaluation.file_sha256, evaluation.file_bytes = _fingerprint(parcel.file)
+    evaluation.file_sha256, evaluation.file_bytes = fingerprint(parcel.file)
     evaluation.stored_bytes = 0
     training = Training(command=reference.command, hardware=references.HARDWARE) if reference else None
     evaluation.origin = Origin(hashes=measured.plan.hashes, reference=training)
@@ -102,17 +101,10 @@ def _profile_of(plan: Plan, stated: str | None) -> str:
 
 
 def _keep_weights(service: Service, weights: IO[bytes], record: Record) -> Stored:
-    if _fingerprint(weights).sha256 != record.weights_file_sha256:
+    if fingerprint(weights).sha256 != record.weights_file_sha256:
         raise FieldError(
             "weights",
             "These are not the weights that the result was exported with. Take the file that `lcabench export "
             "--weights` or `lcabench evaluate --export-weights` writes.",
         )
-    return service.storage.keep_model(weights)
-
-
-def _fingerprint(file: IO[bytes]) -> Stored:
-    file.seek(0)
-    found = Stored(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
-    file.seek(0)
-    return found
+    return stored_files.keep_model(service, weights)

@@ -1,47 +1,63 @@
 """The entries that a new installation starts with."""
 
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
 
 from lcabench.benchmark.pretrained import references
 from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
 from lcabench.server.accounts import users
-from lcabench.server.db.entries import LoadedReference
+from lcabench.server.db.accounts import User
+from lcabench.server.db.entries import Evaluation, LoadedReference
+from lcabench.server.entries import evaluations
 from lcabench.server.entries.details import Details
 from lcabench.server.entries.imports import Parcel, import_entry
+from lcabench.server.entries.origins import SHIPPED_OWNER
 from lcabench.server.entries.submissions import Upload, submit
 from lcabench.server.errors import ForbiddenError, TooManyError
 from lcabench.server.service import Service
 
-OWNER = "lcabench"
-OVER_QUOTA = (TooManyError, ForbiddenError)  # the limits may be too low even for these
+# Another server may be entering the same one, and the limits may be too low even for these.
+OVERTAKEN_OR_REFUSED = (IntegrityError, TooManyError, ForbiddenError)
 
 
 def submit_examples(service: Service) -> None:
-    """Queue the digits models, on the first start only."""
-    if not users.create_once(service, OWNER):
-        return
-    with service.sessions() as session:
-        owner = users.get_user(session, OWNER)
-    for example in EXAMPLES.values():
-        with example.path.open("rb") as file, suppress(*OVER_QUOTA):
+    """Queue each digits model once, so that one which is deleted stays away."""
+    owner, loaded = _owner_and_loaded(service)
+    for name, example in EXAMPLES.items():
+        if name in loaded:
+            continue
+        with example.path.open("rb") as file, suppress(*OVERTAKEN_OR_REFUSED):
             upload = Upload(file, example.path.name, example.track, settings={})
-            submit(service, owner, upload, DEFAULT_PROFILE, Details(name=example.title, share_weights=True))
+            details = Details(name=example.title, share_weights=True)
+            submit(service, owner, upload, DEFAULT_PROFILE, details, start=partial(_start_example, name))
 
 
 def load_references(service: Service) -> None:
-    """Import each reference once, so that one which is deleted stays away."""
-    users.create_once(service, OWNER)
-    with service.sessions() as session:
-        owner = users.get_user(session, OWNER)
-        loaded = set(session.scalars(select(LoadedReference.name)))
+    """Import each reference once, likewise."""
+    owner, loaded = _owner_and_loaded(service)
     for reference in references.available().values():
         if reference.name in loaded:
             continue
-        overtaken_or_refused = suppress(IntegrityError, *OVER_QUOTA)  # another server may be loading it too
-        with reference.result.open("rb") as file, reference.weights.open("rb") as weights, overtaken_or_refused:
+        with (
+            reference.result.open("rb") as file,
+            reference.weights.open("rb") as weights,
+            suppress(*OVERTAKEN_OR_REFUSED),
+        ):
             details = Details(name=reference.title, share_weights=True)
             import_entry(service, owner, Parcel(file, reference.result.name, weights), details, reference)
+
+
+def _owner_and_loaded(service: Service) -> tuple[User, set[str]]:
+    users.create_once(service, SHIPPED_OWNER)
+    with service.sessions() as session:
+        return users.get_user(session, SHIPPED_OWNER), set(session.scalars(select(LoadedReference.name)))
+
+
+def _start_example(name: str, session: Session, evaluation: Evaluation) -> None:
+    session.add(LoadedReference(name=name))
+    evaluations.queue_inspection(session, evaluation)

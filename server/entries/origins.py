@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+SHIPPED_OWNER = "lcabench"  # the account of the references and the examples
+
 
 class Training(BaseModel):
     command: str

@@ -44,7 +44,7 @@ class Submission(Result):
     file: UploadedFile
     origin: Origin | None = Field(description="Null unless the entry was imported, rather than measured here.")
     progress: Progress | None = Field(description="Null once the evaluation has ended.")
-    error: str | None
+    error: str | None = Field(description="Why it failed or, if it is done, why its optional audit did.")
     refused: bool = Field(description="True if the error lies in the submission, so that resending it cannot help.")
     created_at: datetime
     finished_at: datetime | None

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import PureWindowsPath
 from typing import IO, NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -18,11 +19,16 @@ from lcabench.server.accounts import quotas
 from lcabench.server.db.accounts import User
 from lcabench.server.db.base import new_id
 from lcabench.server.db.entries import Evaluation
-from lcabench.server.entries import evaluations
+from lcabench.server.entries import evaluations, stored_files
 from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import ConflictError, blaming
+from lcabench.server.errors import ConflictError, ForbiddenError, blaming
 from lcabench.server.service import Service
-from lcabench.server.storage import Stored, companion_name, upload_name
+from lcabench.server.storage import Stored
+
+RELEASE = version("lcabench")
+UPLOAD_COLUMNS = ("track", "settings", "file_sha256", "file_bytes", "stored_bytes")
+
+Start = Callable[[Session, Evaluation], None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,13 @@ class Accepted(NamedTuple):
 
 
 def submit(
-    service: Service, owner: User, upload: Upload, profile: str, details: Details, preview: bool = False
+    service: Service,
+    owner: User,
+    upload: Upload,
+    profile: str,
+    details: Details,
+    preview: bool = False,
+    start: Start = evaluations.queue_inspection,
 ) -> Accepted:
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
     evaluation = draft(owner, profile, details, plain_file_name(upload.file_name), preview)
@@ -49,15 +61,25 @@ def submit(
         evaluations.installed_track(evaluation)
     with ExitStack() as unless_new:
         unless_new.callback(service.storage.discard_upload, evaluation.id)
-        evaluation.file_sha256, evaluation.file_bytes = service.storage.write(upload_name(evaluation.id), upload.file)
-        companion = service.storage.write(companion_name(evaluation.id), upload.companion) if upload.companion else None
-        evaluation.stored_bytes = evaluation.file_bytes + (companion.size if companion else 0)
-        accepted = accept(
-            service, evaluation, [evaluation.file_sha256, companion], evaluations.queue_inspection, uploaded=True
-        )
+        file, companion = stored_files.keep_upload(service, evaluation.id, upload.file, upload.companion)
+        evaluation.file_sha256, evaluation.file_bytes = file
+        evaluation.stored_bytes = file.size + (companion.size if companion else 0)
+        # Another release may read the same file otherwise, so sending it to that one is a new request.
+        accepted = accept(service, evaluation, [file.sha256, companion, RELEASE], start, uploaded=True)
         if accepted.new:
             unless_new.pop_all()
+        elif (weights := accepted.evaluation.converted_sha256) and not service.storage.has_intact_model(weights):
+            _read_again(service, owner, evaluation)
+            unless_new.pop_all()
     return accepted
+
+
+def _read_again(service: Service, owner: User, repeated: Evaluation) -> None:
+    """Queue a repeated upload as a preview. No list shows it, and reading it puts its model back in the storage."""
+    preview = draft(owner, repeated.profile, Details(), repeated.file_name, preview=True)
+    for name in ("id", *UPLOAD_COLUMNS):
+        setattr(preview, name, getattr(repeated, name))
+    accept(service, preview, [preview.id], evaluations.queue_inspection, uploaded=False)
 
 
 def resubmit(service: Service, owner: User, source: Evaluation, profile: str, details: Details) -> Accepted:
@@ -67,7 +89,7 @@ def resubmit(service: Service, owner: User, source: Evaluation, profile: str, de
         raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
     evaluations.installed_track(source)
     evaluation = draft(owner, profile, details, source.file_name, preview=False)
-    inherited = {"track", "settings", "file_sha256", "file_bytes", "stored_bytes"}
+    inherited = set(UPLOAD_COLUMNS)
     if not source.preview:  # so a private model stays private, and extra data stays declared, unless the request says
         inherited |= {"style", "public", "extra_data"} - details.given().keys()
     for name in inherited:
@@ -100,7 +122,7 @@ def accept(
     service: Service,
     evaluation: Evaluation,
     content: list[object],
-    start: Callable[[Session, Evaluation], None],
+    start: Start,
     *,
     uploaded: bool,
 ) -> Accepted:
@@ -113,6 +135,9 @@ def accept(
             _insert(session, evaluation)
             start(session, evaluation)
             quotas.enforce(session, service.settings, evaluation.owner_id, uploaded=uploaded)
+            # An upload can take long. The quota's check has locked the owner's row, so this holds until the commit.
+            if session.scalar(select(User.disabled).filter_by(id=evaluation.owner_id)):
+                raise ForbiddenError("Your account has been disabled.")
     except IntegrityError:
         with service.sessions() as session:
             earlier = session.scalar(select(Evaluation).where(Evaluation.request_hash == request_hash))
@@ -128,10 +153,19 @@ def _insert(session: Session, evaluation: Evaluation) -> None:
     if evaluation.style is None:
         next_style = func.coalesce(func.max(Evaluation.style) + 1, 0)
         evaluation.style = -1 if evaluation.preview else session.execute(select(next_style)).scalar_one()
+    _allow_roll_back(session, evaluation)
     session.add(evaluation)
     session.flush()
-    # The name has moved on, so sending an earlier model under it again is a roll-back and no longer a retry.
-    namesakes = update(Evaluation).filter_by(owner_id=evaluation.owner_id, name=evaluation.name, track=evaluation.track)
-    superseded = (Evaluation.status == Status.DONE, Evaluation.file_sha256 != evaluation.file_sha256)
-    if not evaluation.preview:
-        session.execute(namesakes.where(*superseded, Evaluation.request_hash.is_not(None)).values(request_hash=None))
+
+
+def _allow_roll_back(session: Session, evaluation: Evaluation) -> None:
+    """Once a name has moved on, sending a finished entry's request again is no retry: it takes the name back."""
+    earlier = session.scalar(select(Evaluation).filter_by(request_hash=evaluation.request_hash, status=Status.DONE))
+    if earlier is None or earlier.preview:
+        return
+    namesakes = select(Evaluation).filter_by(owner_id=earlier.owner_id, name=earlier.name, track=earlier.track)
+    latest = session.scalars(namesakes.where(~Evaluation.preview).order_by(Evaluation.created_at.desc()).limit(1)).one()
+    same_model = (latest.file_sha256, latest.settings) == (earlier.file_sha256, earlier.settings)
+    if not same_model or latest.status in (Status.FAILED, Status.CANCELLED):
+        earlier.request_hash = None
+        session.flush()

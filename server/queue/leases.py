@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, SQLColumnExpression, and_, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, SQLColumnExpression, and_, exists, false, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.results.document import Status
@@ -44,10 +44,13 @@ def turn_order(prefer: str | None = None) -> list[SQLColumnExpression[Any]]:
     return [*fresh, Evaluation.id != (prefer or ""), Evaluation.served_at, Evaluation.created_at]
 
 
-def claim(service: Service, hashes: Collection[str], prefer: str | None = None) -> Lease | None:
+def claim(
+    service: Service, hashes: Collection[str], prefer: str | None = None, may_download: bool = True
+) -> Lease | None:
     """Lease the next job whose hash is among `hashes`, or one whose dataset no worker has downloaded yet."""
     with service.sessions() as session:
-        to_download = and_(worker_pool.OBTAINABLE, Job.family_hash.not_in(worker_pool.held_hashes(session)))
+        unheld = and_(worker_pool.OBTAINABLE, Job.family_hash.not_in(worker_pool.held_hashes(session)))
+        to_download = unheld if may_download else false()
         claimable = and_(Job.state == JobState.WAITING, or_(Job.family_hash.in_(hashes), to_download))
         for evaluation_id in _candidates(session, claimable, prefer):
             first = select(Job.id).where(Job.evaluation_id == evaluation_id, claimable).order_by(Job.id).limit(1)
@@ -84,6 +87,12 @@ def holding(service: Service, lease: Lease) -> Iterator[tuple[Session, Evaluatio
         session.flush()  # first, so that the owner's row, which their other jobs need too, is locked only briefly
         yields_until = Clock() + (time.monotonic() - lease.started)
         session.execute(update(User).filter_by(id=evaluation.owner_id).values(yields_until=yields_until))
+
+
+def say(service: Service, lease: Lease, activity: str | None) -> None:
+    """Tell the entry's readers what is happening."""
+    with holding(service, lease) as (_, evaluation, _):
+        evaluation.activity = activity
 
 
 def release(service: Service, lease: Lease, failure: str | None = None) -> None:

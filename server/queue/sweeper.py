@@ -20,15 +20,14 @@ from lcabench.server.accounts import invitations, tokens
 from lcabench.server.db.base import now
 from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
 from lcabench.server.db.workers import Worker
-from lcabench.server.entries import evaluations
+from lcabench.server.entries import evaluations, stored_files
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.service import Service
-from lcabench.server.storage import MODELS, UPLOADS, StorageError, companion_name, model_name, upload_name
+from lcabench.server.storage import StorageError
 
 INTERVAL_SECONDS = 2
 ROUNDS_BETWEEN_TIDYING = 30
 PREVIEW_LIFETIME = timedelta(hours=1)
-ORPHAN_AGE = timedelta(hours=1)  # a younger file with no row may be about to get one
 ALIVE = (Status.RUNNING, Status.DONE)
 
 log = logging.getLogger(__name__)
@@ -50,7 +49,7 @@ def _sweep_until(service: Service, stop: threading.Event) -> None:
     rounds = 0
     while not stop.wait(INTERVAL_SECONDS):
         rounds += 1
-        for chore in CHORES if rounds % ROUNDS_BETWEEN_TIDYING else (*CHORES, tidy, delete_unused_files):
+        for chore in CHORES if rounds % ROUNDS_BETWEEN_TIDYING else (*CHORES, tidy, stored_files.delete_given_up):
             try:
                 chore(service)
             except (OperationalError, StorageError) as error:
@@ -119,7 +118,7 @@ def end_removed(service: Service) -> None:
                 f"worker holds it. Run `lcabench data add {track} PATH` there, and then retry this entry."
             )
             with service.sessions.begin() as session:
-                evaluations.abandon(session, evaluations.lock(session, evaluation_id), reason, refused=False)
+                evaluations.fail(session, evaluations.lock(session, evaluation_id), reason, refused=False)
 
 
 def tidy(service: Service) -> None:
@@ -129,19 +128,6 @@ def tidy(service: Service) -> None:
         session.execute(delete(Worker).where(~worker_pool.ALIVE))
         session.execute(delete(Evaluation).where(Evaluation.preview, Evaluation.created_at < now() - PREVIEW_LIFETIME))
     service.broker.prune()
-
-
-def delete_unused_files(service: Service) -> None:
-    """Models that no entry evaluates, and uploads that no inspection waits for."""
-    stored = {name for folder in (UPLOADS, MODELS) for name in service.storage.names(folder)}
-    with service.sessions() as session:
-        unread = session.scalars(select(Evaluation.id).where(evaluations.awaiting_inspection())).all()
-        models = session.scalars(select(Evaluation.converted_sha256).distinct()).all()
-    needed = {*map(upload_name, unread), *map(companion_name, unread), *map(model_name, filter(None, models))}
-    for name in stored - needed:
-        with suppress(FileNotFoundError):
-            if now() - service.storage.modified(name) > ORPHAN_AGE:
-                service.storage.delete(name)
 
 
 CHORES = (requeue_expired, rerun_outdated, redirect_inspections, end_removed, worker_pool.wake_idle_workers)

@@ -8,7 +8,8 @@ import pytest
 
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import client, gate, parsing
-from lcabench.server.queue import worker_pool
+from lcabench.cli.exits import ServiceError
+from lcabench.server.queue import leases, worker_pool
 from tests.backends import on_sqlite
 from tests.serving import API, claim, entry, settle, simulate, submit
 
@@ -62,7 +63,6 @@ def test_of_two_floors_for_one_score_both_hold():
 def test_a_baseline_that_is_running_again_is_not_passed_over(service, owner, monkeypatch, capsys):
     entry(service, owner, "production", 0.2)
     latest, candidate = entry(service, owner, "production", 0.9), entry(service, owner, "candidate", 0.5)
-    owner.post(f"{API}/{submit(owner, name='production')}/cancel")
     owner.post(f"{API}/{latest}/audit")
 
     owner.base_url = owner.base_url.join("/api/v1")
@@ -71,6 +71,22 @@ def test_a_baseline_that_is_running_again_is_not_passed_over(service, owner, mon
     with pytest.raises(gate.typer.Exit) as ended:
         gate.gate(candidate, baseline="production", json=True)
     assert (ended.value.exit_code, json.loads(capsys.readouterr().out)["verdict"]) == (1, "failed")
+
+
+@on_sqlite
+@pytest.mark.parametrize(("fate", "error"), [("cancelled", InputError), ("failed", ServiceError)])
+def test_no_older_entry_stands_in_for_a_baseline_that_did_not_finish(service, owner, monkeypatch, fate, error):
+    entry(service, owner, "production", 0.2)
+    candidate, latest = entry(service, owner, "candidate", 0.5), submit(owner, name="production")
+    if fate == "cancelled":
+        owner.post(f"{API}/{latest}/cancel")
+    while lease := claim(service):
+        leases.release(service, lease, failure="The process died.")
+
+    owner.base_url = owner.base_url.join("/api/v1")
+    monkeypatch.setattr(client.httpx, "Client", lambda **_: owner)
+    with pytest.raises(error, match=f"{latest}, whose status is {fate}"):
+        gate.gate(candidate, baseline="production")
 
 
 @pytest.mark.parametrize("typed", ["", " ", "85", "clean 85"])

@@ -5,9 +5,13 @@ from datetime import datetime
 from pathlib import Path
 
 from alembic import command
-from sqlalchemy import MetaData, insert
+from sqlalchemy import MetaData, insert, select, text
 
+from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.migrations.upgrade import alembic_config, upgrade
+from lcabench.server.db.entries import LoadedReference
+from lcabench.server.db.storage import StoredFile
+from lcabench.server.entries import evaluations
 from lcabench.server.queue import sweeper
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
@@ -36,6 +40,17 @@ def restore(engine):
 def test_the_migrations_build_exactly_the_tables_and_can_run_twice(service):
     upgrade(service.engine)
     command.check(alembic_config(service.engine))  # raises on any difference
+
+
+def test_an_older_database_takes_charge_of_its_files_and_queues_no_example_again(backend):
+    with closing(Service(Settings(**backend))) as service:
+        restore(service.engine)
+        with service.engine.begin() as connection:
+            connection.execute(text("UPDATE users SET name = 'lcabench' WHERE name = 'owner'"))
+        upgrade(service.engine)
+        with service.sessions() as session:
+            assert set(session.scalars(select(StoredFile.name))) == evaluations.needed_files(session) != set()
+            assert set(session.scalars(select(LoadedReference.name))) == set(EXAMPLES)
 
 
 def test_a_database_of_the_first_release_opens_whole(backend):

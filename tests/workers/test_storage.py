@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from lcabench.server.db.entries import Job
-from lcabench.server.queue import sweeper
+from lcabench.server.entries import pairing, stored_files
 from lcabench.workers.jobs import Jobs
 from lcabench.workers.worker import Worker
 from tests.backends import embedded, on_sqlite, opened
@@ -32,14 +32,18 @@ def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(
         assert not [*storage.names("uploads"), *(session_home / "scratch").iterdir(), *tmp_path.glob("checkpoints")]
 
         large = bytes(range(256)) * 2**18  # more than one part
-        storage.write("uploads/abandoned", io.BytesIO(large))
+        stored_files.keep_upload(service, "abandoned", io.BytesIO(large), None)
         assert b"".join(storage.read("uploads/abandoned")) == large
-        sweeper.delete_unused_files(service)
+        stored_files.delete_given_up(service)
         assert storage.has("uploads/abandoned")
-        monkeypatch.setattr(sweeper, "ORPHAN_AGE", timedelta())
-        sweeper.delete_unused_files(service)
+        monkeypatch.setattr(stored_files, "GRACE", timedelta())
+        stored_files.delete_given_up(service)
         kept = storage.names("uploads") + storage.names("models")
         assert kept == [f"models/{hashlib.sha256(weights).hexdigest()}.safetensors"]
+
+        another = embedded(tmp_path) | {"storage_url": bucket.url, "database_url": f"sqlite:///{tmp_path}/another.db"}
+        with opened(another) as astray, pytest.raises(pairing.MismatchError, match=bucket.url):
+            pairing.require(astray)
 
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "outdated")
     with opened(embedded(tmp_path) | {"storage_url": bucket.url}) as service:
@@ -50,10 +54,11 @@ def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(
 def test_a_worker_with_the_wrong_storage_fails_nobody(backend, service, owner, fork_server, tmp_path, caplog):
     submit(owner)
     with opened(backend | {"storage_url": str(tmp_path / "elsewhere")}) as astray:
+        astray.storage.write("models/another", io.BytesIO())
         Worker(astray, Jobs(astray, fork_server)).drain()
     with service.sessions() as session:
         assert session.execute(select(Job.state, Job.attempt, Job.failures)).one() == ("waiting", 1, 0)
-    assert "LCABENCH_STORAGE_URL must be the server's" in caplog.text
+    assert "elsewhere does not belong to the database" in caplog.text
 
 
 @on_sqlite

@@ -16,7 +16,8 @@ from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.evaluation.lca_report import report_on_lca
 from lcabench.benchmark.evaluation.runner import run_shard
 from lcabench.benchmark.evaluation.verification import network_of
-from lcabench.benchmark.results.document import Inspection, software
+from lcabench.benchmark.models.network import Network
+from lcabench.benchmark.results.document import Inspection, LcaReport, software
 from lcabench.benchmark.runtime.home import cache_folder
 from lcabench.workers.sandbox.confinement import confine
 from lcabench.workers.sandbox.messages import REQUEST, Convert, Inspect, Load, Reply, Request, Run
@@ -73,9 +74,17 @@ class ModelProcess:
             randomised=self.classifier.randomised,
             seconds_per_pass=self.classifier.seconds_per_pass,
             software=software(),
-            portrait=report_on_lca(model, self.dataset),
+            portrait=self._portrait(model),
         )
         return Reply(inspection=inspection)
+
+    def _portrait(self, model: Network) -> LcaReport | None:
+        """No score rests on it, so a model that cannot be drawn is still evaluated."""
+        try:
+            return report_on_lca(model, self.dataset)
+        except Exception:
+            traceback.print_exc()
+            return None
 
     def _run(self, request: Run) -> Reply:
         still_open = None if request.still_open is None else np.array(request.still_open)

@@ -1,7 +1,5 @@
-import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -9,8 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import event
 
 from lcabench.server.entries import submissions
-from lcabench.server.queue import sweeper, worker_pool
-from tests.backends import embedded, on_sqlite, opened
+from lcabench.server.queue import worker_pool
+from tests.backends import embedded, on_postgresql, on_sqlite, opened
 from tests.serving import API, claim, client_for, entry, post, settle, simulate, submit
 
 BOARD = "/api/v1/leaderboard?track=digits&profile=smoke"
@@ -65,22 +63,8 @@ def test_a_full_disk_refuses_uploads_clearly_and_corrupts_nothing(service, owner
     assert owner.get(BOARD).json()["total"] == 2
 
 
-def test_only_old_files_that_nothing_needs_are_deleted(service, owner, other):
-    shared = [entry(service, client, "shared", 0.5) for client in (owner, other)]
-    alone = entry(service, owner, "alone", 0.5)
-    submit(owner, b"unread")
-    root = Path(service.settings.storage_url)
-    (root / "uploads" / "abandoned").write_bytes(b"abandoned")
-    for deleted in (shared[0], alone):
-        owner.delete(f"{API}/{deleted}")
-    for file in root.glob("*/*"):
-        os.utime(file, (time.time() - 7200,) * 2)
-    (root / "uploads" / "arriving").write_bytes(b"arriving")
-    sweeper.tidy(service), sweeper.delete_unused_files(service)
-    assert {file.read_bytes() for file in root.glob("*/*")} == {b"shared 0.5", b"unread", b"arriving"}
-
-
-def test_a_backup_restored_as_the_docs_say_serves_an_identical_board(request, backend, service, owner, tmp_path):
+@on_postgresql
+def test_a_backup_restored_as_the_docs_say_serves_an_identical_board(postgres, backend, service, owner, tmp_path):
     ids = [entry(service, owner, name, skill) for name, skill in (("first", 0.9), ("second", 0.5))]
     under_way = submit(owner)
     settle(service, claim(service))
@@ -89,16 +73,9 @@ def test_a_backup_restored_as_the_docs_say_serves_an_identical_board(request, ba
 
     (folder := tmp_path / "restored").mkdir()
     restored, url = embedded(folder), backend["database_url"]
-    if url.startswith("sqlite"):
-        if not shutil.which("sqlite3"):
-            pytest.skip("needs the sqlite3 program")
-        subprocess.run(["sqlite3", tmp_path / "lcabench.db", f".backup {folder / 'lcabench.db'}"], check=True)
-    else:
-        postgres = request.getfixturevalue("postgres")
-        dump = subprocess.check_output([postgres.programs / "pg_dump", "--format=custom", url])
-        restored["database_url"] = postgres.emptied()
-        restore = [postgres.programs / "pg_restore", "--single-transaction", "--dbname", url]
-        subprocess.run(restore, input=dump, check=True)
+    dump = subprocess.check_output([postgres.programs / "pg_dump", "--format=custom", url])
+    restored["database_url"] = postgres.emptied()
+    subprocess.run([postgres.programs / "pg_restore", "--single-transaction", "--dbname", url], input=dump, check=True)
     shutil.move(backend["storage_url"], restored["storage_url"])
 
     with opened(restored) as again:

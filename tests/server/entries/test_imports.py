@@ -24,7 +24,7 @@ from lcabench.server.entries.initial_entries import load_references
 from lcabench.server.queue import sweeper
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
-from tests.backends import on_sqlite
+from tests.backends import eventually, on_sqlite
 from tests.serving import API, RESNET, claim, client_for, entry, settle, simulate
 
 BOARD, SMOKE = "/api/v1/leaderboard", {"track": "digits", "profile": "smoke"}
@@ -246,6 +246,6 @@ def test_auditing_an_import_is_enough_to_fetch_its_dataset(empty_home, service, 
     best = admin.get(BOARD).json()["entries"][0]
     admin.post(f"{API}/{best['id']}/audit").raise_for_status()
     work()
+    eventually(lambda: not pending(service))
     assert set(fetched) == {"cifar10"}
-    assert not pending(service)
     assert admin.get(BOARD).json()["entries"][0]["overall"] == best["overall"]

@@ -221,3 +221,16 @@ def test_a_requested_audit_fills_its_own_column_and_never_lowers_a_rank(service,
     (after,) = ranked(owner)
     assert (after["overall"], owner.get(f"{API}/{submission}").json()["status"]) == (before[0]["overall"], "done")
     assert after["families"].get("audit", {}).get("accuracy") == (None if cancelled else 0)
+
+
+def test_a_requested_audit_that_fails_leaves_its_entry_done(service, owner):
+    submission = entry(service, owner, "model", 0.9)
+    before = ranked(owner)
+    owner.post(f"{API}/{submission}/audit")
+    while lease := claim(service):
+        leases.release(service, lease, failure="The process died.")
+    document = owner.get(f"{API}/{submission}").json()
+    assert (document["status"], ranked(owner)) == ("done", before)
+    assert all(words in document["error"] for words in ("optional audit", "The process died."))
+    assert owner.get(f"{API}/{submission}/export.json").status_code == 200
+    assert owner.post(f"{API}/{submission}/audit").json()["error"] is None

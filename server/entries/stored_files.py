@@ -1,0 +1,77 @@
+"""The entries' files. Each is recorded before it is written, and deleted an hour after the last entry gave it up.
+
+A file that the database has no record of is left alone: it may be newer than a backup that was restored.
+"""
+
+import secrets
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import IO
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.dialects import postgresql, sqlite
+
+from lcabench.server.db.base import now
+from lcabench.server.db.storage import StoredFile
+from lcabench.server.entries import evaluations, pairing
+from lcabench.server.service import Service
+from lcabench.server.storage import MODELS, Stored, companion_name, fingerprint, model_name, upload_name
+
+GRACE = timedelta(hours=1)  # a file that has just been written may be about to get its entry
+CLOCK_SKEW = timedelta(minutes=5)  # between the storage and the server
+
+
+def keep_upload(
+    service: Service, evaluation_id: str, file: IO[bytes], companion: IO[bytes] | None
+) -> tuple[Stored, Stored | None]:
+    name, second_name = upload_name(evaluation_id), companion_name(evaluation_id)
+    _record(service, [name, second_name] if companion else [name])
+    return service.storage.write(name, file), service.storage.write(second_name, companion) if companion else None
+
+
+def keep_model(service: Service, converted: IO[bytes]) -> Stored:
+    """It replaces a file of the same name, which mends one that was damaged."""
+    stored = fingerprint(converted)
+    name, draft = model_name(stored.sha256), f"{MODELS}/{secrets.token_hex(8)}.draft"
+    _record(service, [name, draft])
+    service.storage.replace(name, converted, draft)
+    return stored
+
+
+def delete_given_up(service: Service) -> None:
+    pairing.require(service)
+    _note_what_is_needed(service)
+    overdue = StoredFile.given_up_at < now() - GRACE
+    with service.sessions() as session:
+        names = session.scalars(select(StoredFile.name).where(overdue)).all()
+    for name in names:
+        # The row stays locked until the file is gone, so whoever stores the same model again waits for that.
+        with service.sessions.begin() as session:
+            forget = delete(StoredFile).where(StoredFile.name == name, overdue).returning(StoredFile.given_up_at)
+            if given_up_at := session.scalar(forget):
+                _delete_unless_newer(service, name, given_up_at)
+
+
+def _record(service: Service, names: list[str]) -> None:
+    pairing.require(service)
+    insert = sqlite.insert if service.engine.dialect.name == "sqlite" else postgresql.insert
+    rows = insert(StoredFile).values([{"name": name} for name in names])
+    with service.sessions.begin() as session:
+        session.execute(rows.on_conflict_do_update(index_elements=["name"], set_={"given_up_at": None}))
+
+
+def _note_what_is_needed(service: Service) -> None:
+    with service.sessions.begin() as session:
+        files = session.execute(select(StoredFile.name, StoredFile.given_up_at)).all()
+        needed = evaluations.needed_files(session)
+        for name, given_up_at in files:
+            if (name in needed) == bool(given_up_at):
+                since = None if name in needed else now()
+                session.execute(update(StoredFile).filter_by(name=name).values(given_up_at=since))
+
+
+def _delete_unless_newer(service: Service, name: str, given_up_at: datetime) -> None:
+    """A file that was written after it was given up belongs to an entry that a restored database lacks."""
+    with suppress(FileNotFoundError):
+        if service.storage.modified(name) < given_up_at + CLOCK_SKEW:
+            service.storage.delete(name)
