@@ -5,6 +5,7 @@ An upload is kept until it is inspected, and its converted form under its conten
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -43,7 +44,8 @@ def model_name(sha256: str) -> str:
 
 def fingerprint(file: IO[bytes]) -> Stored:
     file.seek(0)
-    found = Stored(hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
+    digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+    found = Stored(digest.hexdigest(), file.seek(0, os.SEEK_END))
     file.seek(0)
     return found
 

@@ -30,5 +30,5 @@ def upgrade() -> None:
         "UNION SELECT 'uploads/' || id || '.companion' FROM evaluations WHERE model_hash IS NULL"
     )
     # Until now, the examples counted as queued once their owner existed.
-    for example in ("digits-resnet", "digits-lcanet"):
+    for example in ("example digits-resnet", "example digits-lcanet"):
         op.execute(f"INSERT INTO loaded_references (name) SELECT '{example}' FROM users WHERE name = 'lcabench'")

@@ -29,12 +29,12 @@ def submit_examples(service: Service) -> None:
     """Queue each digits model once, so that one which is deleted stays away."""
     owner, loaded = _owner_and_loaded(service)
     for name, example in EXAMPLES.items():
-        if name in loaded:
+        if (mark := f"example {name}") in loaded:
             continue
         with example.path.open("rb") as file, suppress(*OVERTAKEN_OR_REFUSED):
             upload = Upload(file, example.path.name, example.track, settings={})
             details = Details(name=example.title, share_weights=True)
-            submit(service, owner, upload, DEFAULT_PROFILE, details, start=partial(_start_example, name))
+            submit(service, owner, upload, DEFAULT_PROFILE, details, start=partial(_start_example, mark))
 
 
 def load_references(service: Service) -> None:
@@ -58,6 +58,6 @@ def _owner_and_loaded(service: Service) -> tuple[User, set[str]]:
         return users.get_user(session, SHIPPED_OWNER), set(session.scalars(select(LoadedReference.name)))
 
 
-def _start_example(name: str, session: Session, evaluation: Evaluation) -> None:
-    session.add(LoadedReference(name=name))
+def _start_example(mark: str, session: Session, evaluation: Evaluation) -> None:
+    session.add(LoadedReference(name=mark))
     evaluations.queue_inspection(session, evaluation)

@@ -50,7 +50,7 @@ def test_an_older_database_takes_charge_of_its_files_and_queues_no_example_again
         upgrade(service.engine)
         with service.sessions() as session:
             assert set(session.scalars(select(StoredFile.name))) == evaluations.needed_files(session) != set()
-            assert set(session.scalars(select(LoadedReference.name))) == set(EXAMPLES)
+            assert set(session.scalars(select(LoadedReference.name))) == {f"example {name}" for name in EXAMPLES}
 
 
 def test_a_database_of_the_first_release_opens_whole(backend):

@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 from lcabench import evaluate, export_model, load_model
 from lcabench.server.queue import leases
 from lcabench.server.settings import Settings
-from lcabench.workers.sandbox import processes
-from lcabench.workers.sandbox.messages import Run
+from lcabench.workers.sandbox import model_process, processes
+from lcabench.workers.sandbox.messages import Inspect, Run
 from tests.backends import embedded, opened
 from tests.benchmark.helpers import linear_model
 from tests.serving import API, RESNET, submit
@@ -136,6 +136,14 @@ def test_a_model_that_always_crashes_or_hangs_fails_and_blocks_nobody(owner, wor
     assert len(struck) == attempts
     assert reason in owner.get(f"{API}/{doomed}").json()["error"]
     assert owner.get(f"{API}/{behind[0]}").json()["status"] == "done"
+
+
+def test_a_model_that_cannot_be_drawn_is_still_inspected(monkeypatch, digits):
+    monkeypatch.setattr(model_process, "report_on_lca", lambda *_: 1 / 0)
+    reply = model_process.ModelProcess("cpu", confined=False)._reply(
+        Inspect(track="digits", settings={}, converted=RESNET)
+    )
+    assert (reply.failure, reply.inspection.portrait) == (None, None)
 
 
 def test_the_fork_server_has_no_thread_that_a_fork_would_lose(fork_server):

@@ -168,7 +168,7 @@ def test_without_weights_an_entry_is_ranked_but_never_run(service, admin, docume
 
 
 @pytest.fixture
-def available(exported, monkeypatch):
+def shipped(exported, monkeypatch):
     monkeypatch.setattr(references, "FOLDER", exported.parent)
 
 
