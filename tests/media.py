@@ -10,13 +10,15 @@ from torch import nn
 COLOUR_CLASSES = ("<b>red & é", "=green", "蓝")
 
 
-def write_video(path, frames, codec="mpeg4", rotation=0):
+def write_video(path, frames, codec="mpeg4", rotation=0, pixel_aspect=None):
     """`frames` is (time, height, width, 3). The encoder stores some of them out of order."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25, options={"bf": "2", "qmin": "1", "qmax": "2"})
         stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         stream.codec_context.thread_count = 1
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

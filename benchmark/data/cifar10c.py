@@ -3,24 +3,24 @@
 import hashlib
 import math
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import IO, Literal
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.archives import find, is_archive, members, reading
 from lcabench.benchmark.data.datasets import Dataset
-from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, find, is_archive, members, reading, replacing
+from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, remove_installed, replacing, workspace
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.runtime.draws import draw_key, generator
-from lcabench.benchmark.runtime.home import cache_folder, make_folder
+from lcabench.benchmark.runtime.home import cache_folder
 
+NAME = "cifar10c"
 CORRUPTIONS = (
     "gaussian_noise",
     "shot_noise",
@@ -106,14 +106,14 @@ def regenerate(image: NDArray[np.uint8], index: int) -> NDArray[np.uint8]:
 
 def add(path: Path) -> None:
     """Install the official files from their folder, its parent or their archive."""
-    path, root = Path(path).expanduser(), make_folder(_official_folder())
-    with FileLock(root / "lock"), tempfile.TemporaryDirectory(dir=root, prefix=".draft-") as staging:
+    path, root = Path(path).expanduser(), _official_folder()
+    with workspace(NAME) as staging:
         digests = {}
         with reading(path):
             for name, file in _files(path):
                 array = _read_array(name, file)
                 digests[name] = hashlib.sha256(array.data).hexdigest()
-                np.save(Path(staging, name), array)
+                np.save(staging / name, array)
         if missing := [name for name in NEEDED_FILES if name not in digests]:
             raise InputError(f"{path} lacks {', '.join(missing)}. Give {RELEASE}, packed or unpacked.")
 
@@ -121,24 +121,30 @@ def add(path: Path) -> None:
             return hashlib.sha256("".join(digests[f"{name}.npy"] for name in names).encode()).hexdigest()
 
         if len(digests) == len(FILE_NAMES):
-            Path(staging, "others").write_text(joined(OTHERS))
+            (staging / "others").write_text(joined(OTHERS))
         previous, current = _official_digest(), joined(CORRUPTIONS)
-        (root / current).mkdir(exist_ok=True)
-        for staged in sorted(Path(staging).iterdir(), key=lambda file: file.name == "others"):
+        (root / current).mkdir(parents=True, exist_ok=True)
+        for staged in sorted(staging.iterdir(), key=lambda file: file.name == "others"):
             with replacing(root / current / staged.name) as draft:
-                staged.rename(draft)
+                shutil.move(staged, draft)
         with replacing(root / "current") as draft:
             draft.write_text(current)
         if previous and previous != current:
             shutil.rmtree(root / previous, ignore_errors=True)
 
 
+def remove() -> None:
+    if not _official_folder().is_dir():
+        raise InputError("The official CIFAR-10-C is not installed.")
+    remove_installed(NAME, r"current|lock|[0-9a-f]{64}")
+
+
 def _official_folder() -> Path:
-    return data_folder() / "cifar10c"
+    return data_folder() / NAME
 
 
 def _official_digest() -> str | None:
-    """Also the name of the installed files' folder, so that one write switches to a whole new set."""
+    """It also names the installed files' folder, so that one write switches to a whole new set."""
     pointer = _official_folder() / "current"
     return pointer.read_text() if pointer.is_file() else None
 

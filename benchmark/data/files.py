@@ -1,23 +1,20 @@
-"""Find a dataset's files in a folder or an archive, and write installed files whole."""
+"""Write and delete files in the data folder, so that a kill at any moment leaves nothing half made in use."""
 
 import os
-import tarfile
+import re
+import shutil
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from lzma import LZMAError
-from pathlib import Path, PurePath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+
+from filelock import FileLock
 
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.runtime.home import home
+from lcabench.benchmark.runtime.home import home, make_folder
 
-FOLDER_DEPTH = 3
-ZIP_MAGIC = b"PK\x03\x04"
-COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+DESCRIPTION = "track.json"
 NPY_ERRORS = (ValueError, SyntaxError, TokenError)  # NumPy reads a header as Python source
 
 
@@ -38,46 +35,43 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read `path` into a refusal."""
+def writing() -> Iterator[None]:
+    """Turn a failure to write to the data folder into a refusal."""
     try:
         yield
-    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-        raise InputError(f"Cannot open {error.filename or path}: {error.strerror}. Check the path.") from error
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError) as error:
+    except OSError as error:
         raise InputError(
-            f"{path} is truncated or damaged, or is no tar or zip archive. Unpack it yourself, or download it again."
+            f"Cannot write to {data_folder()}: {error.strerror}. Make room, or set LCABENCH_HOME."
         ) from error
-    except (OSError, RuntimeError) as error:  # zipfile raises the latter for passwords and unknown compression
-        raise InputError(f"Cannot install from {path}: {error}.") from error
 
 
-def is_archive(path: Path) -> bool:
-    with path.open("rb") as file:
-        head = file.read(512)
-    return head.startswith((ZIP_MAGIC, *COMPRESSED_MAGIC)) or head[257:262] == b"ustar"
+@contextmanager
+def workspace(name: str) -> Iterator[Path]:
+    """Lock a dataset for writing, and give a folder for drafts. Those that killed processes left are deleted."""
+    with writing(), FileLock(own_lock := make_folder(data_folder()) / f".{name}.lock"):
+        _delete_drafts(name)
+        for lock in set(data_folder().glob(".*.lock")) - {own_lock}:
+            with suppress(OSError), FileLock(lock, timeout=0):  # a dataset that is being written is passed over
+                _delete_drafts(lock.stem.removeprefix("."))
+        with tempfile.TemporaryDirectory(dir=data_folder(), prefix=f".{name}.draft.") as scratch:
+            yield Path(scratch)
 
 
-def find(folder: Path, names: Collection[str]) -> list[Path]:
-    """The files with one of these names in or a little below `folder`, nearest first."""
-    patterns = ("*/" * depth + name for depth in range(FOLDER_DEPTH + 1) for name in names)
-    return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
+def _delete_drafts(name: str) -> None:
+    for pattern in (f".{name}.draft.*", f"{name}/.draft-*", f"{name}/*/.draft-*"):
+        for draft in data_folder().glob(pattern):
+            shutil.rmtree(draft, ignore_errors=True)
 
 
-def members(archive: IO[bytes], names: Collection[str]) -> Iterator[tuple[str, IO[bytes]]]:
-    """The members of a zip or tar archive that have one of these names, in any folder. Nothing is unpacked."""
-    is_zip = archive.read(len(ZIP_MAGIC)) == ZIP_MAGIC
-    archive.seek(0)
-    if is_zip:
-        with zipfile.ZipFile(archive) as zipped:
-            for entry in zipped.infolist():
-                name = entry.filename.replace("\\", "/").rpartition("/")[2]
-                if name in names:
-                    with zipped.open(entry) as zipped_file:
-                        yield name, zipped_file
+def remove_installed(name: str, file_names: str) -> None:
+    """Delete a dataset's files whose names match the pattern. People also keep their originals in its folder."""
+    if (folder := data_folder() / name).is_symlink():  # to a copy that other machines may use
+        folder.unlink()
         return
-    with tarfile.open(fileobj=archive, mode="r:*") as tar:
-        for member in tar:
-            name = PurePath(member.name).name
-            if name in names and member.isfile() and (file := tar.extractfile(member)):
-                yield name, file
+    with workspace(name):
+        (folder / DESCRIPTION).unlink(missing_ok=True)  # first, so that a running service sees all of it or nothing
+        for path in folder.iterdir():
+            if re.fullmatch(file_names, path.name):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if not any(folder.iterdir()):
+            folder.rmdir()

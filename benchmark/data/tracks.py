@@ -1,7 +1,7 @@
 """The tracks: what a model takes and answers on each leaderboard.
 
-CIFAR-10 and the digits are the same everywhere. The others are decoded from a user's files, and `track.json` in their
-folder describes what came of that. It is looked up on every use, so a running service sees a new track at once.
+A fixed track is the same everywhere. The others are made from a user's files, and `track.json` in their folder
+describes the result. It is looked up on every use, so a running service sees a new track at once.
 """
 
 import json
@@ -12,13 +12,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from lcabench.benchmark.data.actions import HMDB51_CLASSES, UCF101_CLASSES
-from lcabench.benchmark.data.files import data_folder, replacing
+from lcabench.benchmark.data.class_names import HMDB51_CLASSES, UCF101_CLASSES
+from lcabench.benchmark.data.files import DESCRIPTION, data_folder, replacing
 from lcabench.benchmark.errors import MissingDataError
 
 Split = Literal["test", "train"]
 
-CLIP_FRAMES = 12
+CACHE_VERSION = 1  # of track.json and the files beside it; a description without one is version 1
+CLIP_FRAMES, CLIP_SIDE = 12, 64
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,31}")
 
 
@@ -42,7 +43,7 @@ class Track:
     title: str
     shape: tuple[int, ...]  # of one sample: channels, then any frames, height and width
     classes: tuple[str, ...]
-    test_size: int  # 0 for a video benchmark that is not installed
+    test_size: int  # 0 until a track that is made from files is installed
     mean: tuple[float, ...]  # per channel, of [0, 1] pixels
     std: tuple[float, ...]
     edition: Edition | None = None
@@ -65,7 +66,8 @@ class Track:
 
 def _action_track(name: str, title: str, classes: tuple[str, ...]) -> Track:
     # Kinetics' statistics, as 3D-ResNets-PyTorch has them: models keep them when they are fine-tuned.
-    return Track(name, title, (3, CLIP_FRAMES, 64, 64), classes, 0, (0.4345, 0.4051, 0.3775), (0.2768, 0.2713, 0.2737))
+    mean, std = (0.4345, 0.4051, 0.3775), (0.2768, 0.2713, 0.2737)
+    return Track(name, title, (3, CLIP_FRAMES, CLIP_SIDE, CLIP_SIDE), classes, 0, mean, std)
 
 
 CIFAR10 = Track(
@@ -89,13 +91,14 @@ DIGITS = Track(
 UCF101 = _action_track("ucf101", "UCF-101", UCF101_CLASSES)
 HMDB51 = _action_track("hmdb51", "HMDB-51", HMDB51_CLASSES)
 BUILT_IN = {track.name: track for track in (CIFAR10, DIGITS, UCF101, HMDB51)}
-FIXED = {track.name: track for track in (CIFAR10, DIGITS)}  # any machine can get these for itself
+FIXED = {name: track for name, track in BUILT_IN.items() if track.test_size}  # any machine can get these for itself
+RESERVED_NAMES = (*BUILT_IN, "cifar10c")
 
 
 def all_tracks() -> dict[str, Track]:
     """The built-in tracks, installed or not, and then the user's own. A damaged one does not stop the others."""
     tracks = dict(BUILT_IN)
-    for path in sorted(data_folder().glob("*/track.json")):
+    for path in sorted(data_folder().glob(f"*/{DESCRIPTION}")):
         with suppress(MissingDataError):
             if track := find_track(path.parent.name):
                 tracks[track.name] = track
@@ -110,13 +113,17 @@ def get_track(name: str) -> Track:
 
 def find_track(name: str) -> Track | None:
     name = spelled(name)
-    if name in FIXED or not NAME.fullmatch(name):
-        return FIXED.get(name)
+    return FIXED.get(name) or _installed_track(name) or BUILT_IN.get(name)
+
+
+def _installed_track(name: str) -> Track | None:
+    if not NAME.fullmatch(name):
+        return None
     try:
         status = (path := description_path(name)).stat()
         return _read(path, (status.st_ino, status.st_mtime_ns, status.st_size))
     except (FileNotFoundError, NotADirectoryError):
-        return BUILT_IN.get(name)
+        return None
 
 
 def title_of(name: str) -> str:
@@ -127,11 +134,11 @@ def title_of(name: str) -> str:
 def spelled(name: str) -> str:
     """The name in lower case. A built-in one may also be written as its title is."""
     name = name.strip().lower()
-    return bare if (bare := re.sub(r"[\s_-]", "", name)) in (*BUILT_IN, "cifar10c") else name
+    return bare if (bare := re.sub(r"[\s_-]", "", name)) in RESERVED_NAMES else name
 
 
 def description_path(name: str) -> Path:
-    return data_folder() / name / "track.json"
+    return data_folder() / name / DESCRIPTION
 
 
 def cache_file(track: Track, split: Split, suffix: str) -> Path:
@@ -142,9 +149,8 @@ def cache_file(track: Track, split: Split, suffix: str) -> Path:
 
 
 def not_installed(track: Track) -> MissingDataError:
-    what = "the official videos and split lists" if track.name in BUILT_IN else "its files"
     return MissingDataError(
-        f"{track.title} is not installed. Run `lcabench data add {track.name} PATH` on a folder with {what}."
+        f"{track.title} is not installed. Run `lcabench data add {track.name} PATH` on a folder with its files."
     )
 
 
@@ -156,16 +162,23 @@ def damaged(folder: Path) -> MissingDataError:
 
 def save(track: Track) -> None:
     with replacing(description_path(track.name)) as draft:
-        draft.write_text(json.dumps(asdict(track), indent=1))
+        draft.write_text(json.dumps({"version": CACHE_VERSION, **asdict(track)}, indent=1))
 
 
 @lru_cache(maxsize=256)
-def _read(path: Path, version: object) -> Track:
+def _read(path: Path, file_identity: object) -> Track:
     try:
         fields = json.loads(path.read_bytes())
+        if (version := fields.pop("version", 1)) > CACHE_VERSION:
+            raise MissingDataError(
+                f"{path.parent} is a track cache of version {version}, and this lcabench reads up to version "
+                f"{CACHE_VERSION}. Upgrade lcabench, or remove the track and add it again."
+            )
         fields |= {name: tuple(fields[name]) for name in ("shape", "classes", "mean", "std")}
         track = Track(**fields | {"name": path.parent.name, "edition": Edition(**fields["edition"])})
         cache_file(track, "test", "index").stat()
-    except (ValueError, TypeError, KeyError, OSError) as error:
+    except MissingDataError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
         raise damaged(path.parent) from error
     return track

@@ -1,64 +1,73 @@
 """`lcabench data`: installing, listing and removing datasets."""
 
+from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lcabench.benchmark.data.tracks import BUILT_IN, FIXED, Track, all_tracks, get_track, spelled
+from lcabench.benchmark.data.tracks import RESERVED_NAMES, Track, all_tracks, get_track, spelled
 from lcabench.benchmark.errors import InputError
+
+NAMED_CLASSES = 30
 
 app = typer.Typer(no_args_is_help=True, help="Install datasets.")
 
 
 @app.command()
 def add(
-    track: Annotated[str, typer.Argument(help="cifar10, cifar10c, ucf101, hmdb51, or a name for a track of your own.")],
+    track: Annotated[str, typer.Argument(help=f"{', '.join(RESERVED_NAMES)}, or a name for a track of your own.")],
     path: Annotated[
-        Path | None, typer.Argument(exists=True, help="The official release, or a folder of images or videos by class.")
+        Path | None, typer.Argument(exists=True, help="The official release, or a folder of labelled images or videos.")
     ] = None,
     split: Annotated[int | None, typer.Option(help="For ucf101 and hmdb51: 1 (the default), 2 or 3.")] = None,
     size: Annotated[
         int | None, typer.Option(help="For your own: a sample's side. Usually 224, or 64 for video.")
     ] = None,
     resize: Annotated[int | None, typer.Option(help="For your own: the short side before the centre is cut.")] = None,
+    white: Annotated[int | None, typer.Option(help="For your own: white's value in images of over 8 bits.")] = None,
+    label_column: Annotated[str | None, typer.Option(help="For your own: the CSV's column of labels.")] = None,
+    as_classes: Annotated[
+        bool, typer.Option("--as-classes", help="For your own: PATH's subfolders are the classes, whatever they hold.")
+    ] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a track of this name that differs.")] = False,
     train: Annotated[bool, typer.Option("--train", help="Decode the training set now, not on first use.")] = False,
     train_clips: Annotated[int | None, typer.Option(help="Keep at most so many clips of a training video.")] = None,
 ) -> None:
     """Install a dataset from PATH, or download it."""
-    name = spelled(track)
-    if split is not None and (name not in BUILT_IN or name in FIXED):
-        raise InputError("--split applies only to ucf101 and hmdb51.")
-    if (size, resize) != (None, None) and name in (*BUILT_IN, "cifar10c"):
-        raise InputError(f"The size of {name} is fixed. For another, add the files under a name of your own.")
-    if name == "cifar10c":
-        _add_cifar10c(path)
-    elif name in FIXED:
-        _add_release(FIXED[name], path)
-    elif path is None:
-        raise InputError(f"{get_track(name).title} cannot be downloaded. Run `lcabench data add {name} PATH`.")
-    else:
-        from lcabench.benchmark.data import caching, preparation
+    from lcabench.benchmark.data import cifar10c, datasets
+    from lcabench.benchmark.data.source import AddOptions
+    from lcabench.benchmark.runtime.progress import progress_bar
 
-        if name in BUILT_IN:
-            added = preparation.add_official(
-                name, path, 1 if split is None else split, train_clips, may_replace=replace
-            )
-        else:
-            added = preparation.add_own(name, path, size, resize, train_clips, may_replace=replace)
-        print(f"Installed {added.track.label}: {_contents(added.track)}.")
-        print(f"Each is resized to a short side of {added.framing.resize}, and its centre is kept.")
-        if added.held_out:
-            print("The folder has no test/ or val/, so the last file of each class is held out as the test set.")
-        if added.replaced:
-            print("It replaces other data, whose results rank apart. A running service measures its entries again.")
-        if train:
-            caching.decode_training_set(added.track)
-        if added.training:
-            found, expected = len(added.training.sources), added.training.expected
-            count = f"{found:,} files" if found == expected else f"partial, {found:,} of {expected:,} files"
-            print(f"Training set: {count}" + ("." if train else ", to be decoded when training first needs them."))
+    name = spelled(track)
+    options = AddOptions(
+        split=split,
+        size=size,
+        resize=resize,
+        white=white,
+        label_column=label_column,
+        as_classes=as_classes,
+        train_clips=train_clips,
+        replace=replace,
+    )
+    if name == cifar10c.NAME:  # it belongs to CIFAR-10, and is no track itself
+        _refuse_other_options(name, asdict(options), ())
+        _add_cifar10c(path)
+        return
+    source = datasets.source_of(name)
+    _refuse_other_options(name, asdict(options), source.options)
+    if path:
+        added, notes = source.add(path, options)
+    else:
+        with progress_bar(f"Downloading {get_track(name).title}", show=bool(source.archive)) as report:
+            source.download(report, options)
+        added, notes = get_track(name), []
+    test = datasets.load(added)
+    print(f"Installed {added.label}: {_contents(added)}.", *notes, sep="\n")
+    _print_classes(added, Counter(test.labels.tolist()))
+    if train:
+        datasets.load(added, "train")
 
 
 @app.command("list")
@@ -80,10 +89,19 @@ def list_(
 @app.command()
 def remove(track: Annotated[str, typer.Argument(help="The track's name.")]) -> None:
     """Delete lcabench's copy of a dataset. Your own files stay, and so do results."""
-    from lcabench.benchmark.data import datasets
+    from lcabench.benchmark.data import cifar10c, datasets
 
-    datasets.remove(track)
-    print(f"Removed {spelled(track)}.")
+    if (name := spelled(track)) == cifar10c.NAME:
+        cifar10c.remove()
+    else:
+        datasets.remove(name)
+    print(f"Removed {name}.")
+
+
+def _refuse_other_options(name: str, given: dict[str, object], accepted: tuple[str, ...]) -> None:
+    for option, value in given.items():
+        if value is not None and value is not False and option not in (*accepted, "replace"):
+            raise InputError(f"--{option.replace('_', '-')} does not apply to {name}. See `lcabench data add --help`.")
 
 
 def _add_cifar10c(path: Path | None) -> None:
@@ -95,14 +113,18 @@ def _add_cifar10c(path: Path | None) -> None:
     print("Installed CIFAR-10-C. A running service measures that family again for every entry.")
 
 
-def _add_release(track: Track, path: Path | None) -> None:
-    from lcabench.benchmark.data import datasets
+def _print_classes(track: Track, counts: Counter[int]) -> None:
+    found = [f"{name} ({counts[label]:,})" for label, name in enumerate(track.classes) if counts[label]]
+    print(f"Classes in label order, with their test samples: {_first_of(found)}.")
+    if empty := [name for label, name in enumerate(track.classes) if not counts[label]]:
+        print(f"Classes with no test samples: {_first_of(empty)}.")
 
-    splits = datasets.add(track, path) if path else datasets.download_with_bar(track)
-    print(f"Installed {track.title}: {' and '.join(splits)}.")
+
+def _first_of(names: list[str]) -> str:
+    rest = f", and {len(names) - NAMED_CLASSES:,} more" if len(names) > NAMED_CLASSES else ""
+    return ", ".join(names[:NAMED_CLASSES]) + rest
 
 
 def _contents(track: Track) -> str:
-    assert track.edition is not None
-    samples = f"clips from {track.edition.files:,} videos" if track.video else "images"
+    samples = f"clips from {track.edition.files:,} videos" if track.video and track.edition else "images"
     return f"{track.test_size:,} test {samples}, {len(track.classes):,} classes, shape {track.shape}"

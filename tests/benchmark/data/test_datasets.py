@@ -7,15 +7,17 @@ import struct
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from lcabench.benchmark.data import cifar10 as reader
-from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data import datasets, download
+from lcabench.benchmark.data.built_in import cifar10, cifar_batches
+from lcabench.benchmark.data.download import Archive
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS, get_track
 from lcabench.benchmark.errors import InputError, MissingDataError
 
@@ -51,9 +53,9 @@ PYTHON["cifar-10-batches-py/batches.meta"] = b"\x80\x02}."
 @pytest.fixture
 def miniature(monkeypatch):
     """Makes RECORDS the official release."""
-    monkeypatch.setattr(reader, "BATCH_SIZE", SIZE)
+    monkeypatch.setattr(cifar_batches, "TEST_SIZE", SIZE)
     for split, records in (("test", RECORDS[0]), ("train", RECORDS[1:])):
-        monkeypatch.setitem(datasets.DIGESTS, ("cifar10", split), hashlib.sha256(records.tobytes()).hexdigest())
+        monkeypatch.setitem(cifar10.SOURCE.digests, split, hashlib.sha256(records.tobytes()).hexdigest())
 
 
 def assert_installed(split, records):
@@ -62,13 +64,18 @@ def assert_installed(split, records):
     assert (dataset.images == records[:, 1:].reshape(-1, 3, 32, 32)).all()
 
 
+def splits_added(path):
+    datasets.add(CIFAR10, path)
+    return [split for split in ("test", "train") if cifar10.SOURCE.holds(CIFAR10, split)]
+
+
 def files_in(folder):
-    return sorted(path.name for path in folder.rglob("*") if path.is_file())
+    return sorted(path.name for path in folder.rglob("*") if path.is_file() and not path.name.endswith("lock"))
 
 
 def test_the_official_binary_release(shared, tmp_path):
     subprocess.run([sys.executable, shared / "data" / "unpack-cifar10", tmp_path / "release"], check=True)
-    assert datasets.add(CIFAR10, tmp_path / "release") == ["test", "train"]
+    assert splits_added(tmp_path / "release") == ["test", "train"]
 
     test, train = datasets.load(CIFAR10), datasets.load(CIFAR10, "train")
     assert test.labels[:5].tolist() == [3, 8, 8, 0, 6]
@@ -84,7 +91,7 @@ def test_the_official_test_batch_in_the_python_format(shared, pack):
     records = np.fromfile(shared / "data" / "cifar10" / "test_batch.bin", np.uint8).reshape(-1, 3073)
     content = python2_pickle(records)
     assert (pickle.loads(content, encoding="latin1")["data"] == records[:, 1:]).all()  # as torchvision reads it
-    assert datasets.add(CIFAR10, pack("release", {"test_batch": content})) == ["test"]
+    assert splits_added(pack("release", {"test_batch": content})) == ["test"]
     assert_installed("test", records)
 
 
@@ -93,32 +100,32 @@ class TestAdd:
     @pytest.mark.parametrize("files", [BINARY, PYTHON], ids=["binary", "python"])
     @pytest.mark.parametrize("name", ["folder", "a.tar.gz", "a.tar", "a.tar.xz", "a.zip"])
     def test_packed_or_unpacked(self, pack, name, files):
-        assert datasets.add(CIFAR10, pack(name, files)) == ["test", "train"]
+        assert splits_added(pack(name, files)) == ["test", "train"]
         assert_installed("test", RECORDS[0])
         assert_installed("train", RECORDS[1:])
 
     @pytest.mark.parametrize("name", ["downloads", "downloads.zip"])
     def test_the_archive_inside_a_folder_or_a_zip(self, pack, name):
         path = pack(name, {"cifar-10-python.tar.gz": pack("inner.tar.gz", PYTHON).read_bytes()})
-        assert datasets.add(CIFAR10, path) == ["test", "train"]
+        assert splits_added(path) == ["test", "train"]
 
     def test_the_archive_beside_cifar100(self, pack):
         files = {"cifar-10-python.tar.gz": pack("inner.tar.gz", PYTHON).read_bytes(), "cifar-100-python/meta": b""}
-        assert datasets.add(CIFAR10, pack("data", files)) == ["test", "train"]
+        assert splits_added(pack("data", files)) == ["test", "train"]
 
     def test_the_archive_beside_an_interrupted_unpacking(self, pack):
         files = {"cifar-10-python.tar.gz": pack("inner.tar.gz", PYTHON).read_bytes(), "py/data_batch_4": b"\x80"}
-        assert datasets.add(CIFAR10, pack("data", files)) == ["test", "train"]
+        assert splits_added(pack("data", files)) == ["test", "train"]
 
     @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
     def test_a_batch_pickled_again_by_python_3(self, pack, protocol):
         batch = {"data": RECORDS[0, :, 1:].copy(), "labels": RECORDS[0, :, 0].tolist()}
-        assert datasets.add(CIFAR10, pack("folder", {"test_batch": pickle.dumps(batch, protocol)})) == ["test"]
+        assert splits_added(pack("folder", {"test_batch": pickle.dumps(batch, protocol)})) == ["test"]
 
     @pytest.mark.parametrize("content", [RECORDS[0].tobytes(), python2_pickle(RECORDS[0])], ids=["binary", "python"])
     def test_the_test_batch_alone_under_any_name(self, pack, content):
         assert not datasets.installed(CIFAR10)
-        assert datasets.add(CIFAR10, pack("folder", {"download": content}) / "download") == ["test"]
+        assert splits_added(pack("folder", {"download": content}) / "download") == ["test"]
         assert datasets.installed(CIFAR10)
         assert_installed("test", RECORDS[0])
         with pytest.raises(MissingDataError, match="train set is not installed"):
@@ -157,7 +164,7 @@ class TestAdd:
 
     def test_an_oversized_member(self, pack):
         with pytest.raises(InputError, match="too large"):
-            datasets.add(CIFAR10, pack("a.zip", {"test_batch": bytes(reader.MAX_BATCH_BYTES + 1)}))
+            datasets.add(CIFAR10, pack("a.zip", {"test_batch": bytes(SIZE * cifar_batches.MAX_BYTES_PER_IMAGE + 1)}))
 
     def test_a_pickle_runs_no_code(self, pack, tmp_path):
         class Touches:
@@ -201,23 +208,26 @@ def server(miniature, pack, monkeypatch):
     """Serves the miniature release on loopback."""
 
     class Handler(BaseHTTPRequestHandler):
-        status, requests = 200, 0
+        status, resumes, drop_after, announces_length = 200, True, None, True
         body = pack("release.tar.gz", PYTHON).read_bytes()
-        length = len(body)
+        starts = []  # noqa: RUF012
 
         def do_GET(self):
-            Handler.requests += 1
-            self.send_response(self.status)
-            if self.length:
-                self.send_header("Content-Length", self.length)
+            start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-")) if self.resumes else 0
+            self.starts.append(start)
+            status = 416 if start >= len(self.body) else 206 if start else 200
+            self.send_response(status if self.status == 200 else self.status)
+            if self.announces_length:
+                self.send_header("Content-Length", len(self.body[start:]))
             self.end_headers()
-            self.wfile.write(self.body)
+            self.wfile.write(self.body[start:][: self.drop_after])
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as http:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,)).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(reader, "URL", f"http://127.0.0.1:{http.server_port}/cifar-10-python.tar.gz")
-        monkeypatch.setattr(reader, "CHECKSUM", "md5:" + hashlib.md5(Handler.body).hexdigest())
+        url = f"http://127.0.0.1:{http.server_port}/cifar-10-python.tar.gz"
+        monkeypatch.setattr(cifar10.SOURCE, "archive", Archive(url, hashlib.md5(Handler.body).hexdigest()))
+        monkeypatch.setattr(download, "RETRY_SECONDS", (0, 0))
         yield Handler
         http.shutdown()
 
@@ -225,24 +235,24 @@ def server(miniature, pack, monkeypatch):
 class TestDownload:
     def test_reports_progress_and_keeps_only_the_data(self, server, empty_home):
         reports = []
-        assert datasets.download(CIFAR10, lambda *report: reports.append(report)) == ["test", "train"]
+        datasets.download(CIFAR10, lambda *report: reports.append(report))
         assert reports == sorted(reports)
-        assert reports[-1] == (server.length, server.length)
+        assert reports[-1] == (len(server.body), len(server.body))
         assert files_in(empty_home) == ["test.npy", "train.npy"]
 
     @pytest.mark.parametrize("announces_length", [True, False])
     def test_happens_on_first_use_only(self, server, announces_length, capsys):
-        server.length *= announces_length
+        server.announces_length = announces_length
         assert [len(datasets.ensure(CIFAR10)), len(datasets.ensure(CIFAR10, "train"))] == [SIZE, 5 * SIZE]
-        assert server.requests == 1
+        assert server.starts == [0]
         assert capsys.readouterr().out == ""
 
     @pytest.mark.parametrize(
         ("fault", "message"),
         [
             ({"status": 404}, "the server answered 404"),
-            ({"body": b"<html>Sign in to the network</html>", "length": None}, "wrong checksum"),
-            ({"length": 10**6}, "the connection broke"),
+            ({"body": b"<html>Sign in to the network</html>"}, "wrong checksum"),
+            ({"drop_after": 0}, "the connection broke"),
         ],
     )
     def test_a_failure_names_its_cause_and_the_way_round(self, server, fault, message, empty_home):
@@ -250,12 +260,59 @@ class TestDownload:
             setattr(server, name, value)
         with pytest.raises(MissingDataError, match=f"{message}.*lcabench data add cifar10 PATH"):
             datasets.download(CIFAR10)
-        assert files_in(empty_home) == []
+        assert not datasets.installed(CIFAR10)
+
+    def test_goes_on_after_each_dropped_connection(self, server):
+        server.drop_after = 5000
+        datasets.download(CIFAR10)
+        assert server.starts == list(range(0, len(server.body), 5000))
+        assert_installed("train", RECORDS[1:])
+
+    def test_gives_up_on_a_server_that_drops_and_cannot_resume(self, server):
+        server.drop_after, server.resumes = 5000, False
+        with pytest.raises(MissingDataError, match="the connection broke"):
+            datasets.download(CIFAR10)
+        server.drop_after = None
+        datasets.download(CIFAR10)
+        assert_installed("test", RECORDS[0])
+
+    def test_goes_on_after_a_killed_process(self, server, empty_home):
+        server.drop_after = 10_000
+        code = f"""
+import os, signal, time
+from lcabench.benchmark.data import datasets, download, tracks
+datasets.source_of("cifar10").archive = download.{cifar10.SOURCE.archive!r}
+time.sleep = lambda seconds: os.kill(os.getpid(), signal.SIGKILL)
+datasets.download(tracks.CIFAR10)"""
+        assert subprocess.run([sys.executable, "-c", code]).returncode == -9
+        server.drop_after = None
+        datasets.download(CIFAR10)
+        assert server.starts == [0, 10_000]
+        assert files_in(empty_home) == ["test.npy", "train.npy"]
+
+    @pytest.mark.parametrize("left", ["whole", "damaged"])
+    def test_what_an_earlier_run_left_is_checked(self, server, empty_home, left):
+        (empty_home / "data").mkdir(parents=True)
+        (empty_home / "data/.cifar10.download").write_bytes(server.body if left == "whole" else bytes(100))
+        datasets.download(CIFAR10)
+        assert server.starts == ([len(server.body)] if left == "whole" else [100, 0])
+        assert_installed("test", RECORDS[0])
+
+    def test_a_second_caller_waits_for_the_first(self, server, monkeypatch):
+        monkeypatch.setattr(download, "WAITING_REPORT_SECONDS", 0.01)
+        started, waiting = threading.Event(), threading.Event()
+        with ThreadPoolExecutor() as pool:
+            first = pool.submit(datasets.download, CIFAR10, lambda *_: (started.set(), waiting.wait(30)))
+            assert started.wait(30)
+            datasets.download(CIFAR10, lambda *_: waiting.set())
+            first.result()
+        assert (waiting.is_set(), server.starts) == (True, [0])
 
     def test_nobody_listens(self, server, monkeypatch):
         with socket.socket() as reserved:
             reserved.bind(("127.0.0.1", 0))
-            monkeypatch.setattr(reader, "URL", f"http://127.0.0.1:{reserved.getsockname()[1]}/release.tar.gz")
+            url = f"http://127.0.0.1:{reserved.getsockname()[1]}/release.tar.gz"
+            monkeypatch.setattr(cifar10.SOURCE, "archive", Archive(url, ""))
             with pytest.raises(MissingDataError, match="cannot be reached"):
                 datasets.download(CIFAR10)
 
@@ -263,7 +320,7 @@ class TestDownload:
 def test_the_address_and_checksum_are_torchvisions():
     from torchvision.datasets import CIFAR10 as THEIRS
 
-    assert (THEIRS.url, f"md5:{THEIRS.tgz_md5}") == (reader.URL, reader.CHECKSUM)
+    assert cifar10.SOURCE.archive == (THEIRS.url, THEIRS.tgz_md5)
 
 
 def test_digits_are_scikit_learns():
@@ -285,4 +342,4 @@ def test_digits_take_no_files():
 def test_tracks_by_name():
     assert get_track(" CIFAR10 ") is CIFAR10
     with pytest.raises(InputError, match="Choose from cifar10, digits"):
-        get_track("imagenet")
+        get_track("mnist")

@@ -2,7 +2,6 @@ import os
 import shutil
 import unicodedata
 
-import joblib
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,9 +11,11 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import CenterCrop, Compose, PILToTensor, Resize
 from typer.testing import CliRunner
 
-from lcabench.benchmark.data import caching, datasets, decoding, folders
+from lcabench.benchmark.data import datasets, media
+from lcabench.benchmark.data.layouts.labels import MAX_DEPTH
 from lcabench.benchmark.data.preparation import add_own
-from lcabench.benchmark.data.tracks import all_tracks, cache_file, get_track
+from lcabench.benchmark.data.source import AddOptions
+from lcabench.benchmark.data.tracks import BUILT_IN, all_tracks, cache_file, get_track
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.protocols.plan import Plan
 from lcabench.cli.data import app
@@ -56,7 +57,7 @@ def test_a_folder_gives_what_torchvisions_imagefolder_gives(tmp_path):
 def test_framing_rounds_as_torchvision_does(height, width, size, margin):
     picture = Image.fromarray(noise(height, width, 3))
     theirs = Compose([Resize(size + margin), CenterCrop(size), PILToTensor()])(picture)
-    np.testing.assert_array_equal(decoding.fit(picture, decoding.Framing(False, size, size + margin)), theirs)
+    np.testing.assert_array_equal(media.fit(picture, media.Framing(False, size, size + margin)), theirs)
 
 
 def test_depth_and_orientation_change_nothing(tmp_path):
@@ -105,7 +106,7 @@ def test_a_tag_in_another_encoding_changes_nothing(tmp_path):
     clean = write_video(tmp_path / "clean.avi", noise(12, 32, 32, 3))
     assert b"Lavf" in clean.read_bytes()  # the encoder's name
     (tagged := tmp_path / "tagged.avi").write_bytes(clean.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
-    assert np.array_equal(list(decoding.frames(tagged)), list(decoding.frames(clean)))
+    assert np.array_equal(list(media.frames(tagged)), list(media.frames(clean)))
 
 
 def test_kinetics_layout_with_more_than_255_classes(tmp_path):
@@ -120,8 +121,7 @@ def test_kinetics_layout_with_more_than_255_classes(tmp_path):
     np.testing.assert_array_equal(train.images[299], noise(8, 8, 3, seed=299).transpose(2, 0, 1))
 
 
-def test_several_processes_keep_the_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(caching, "Parallel", lambda n_jobs, **options: joblib.Parallel(2, **options))
+def test_several_threads_keep_the_order(tmp_path):
     folder = images(tmp_path / "set", [f"{number:02}" for number in range(40)], side=8)
     expected = [noise(8, 8, 3, seed=number).transpose(2, 0, 1) for number in range(40)]
     np.testing.assert_array_equal(datasets.load(add_own("set", folder).track).images, expected)
@@ -204,7 +204,7 @@ def test_damage_is_noticed_and_mended(tmp_path, empty_home):
         datasets.load(track)
     assert len(datasets.load(add_own("set", folder).track)) == 2
     (empty_home / "data/set/track.json").write_text("{")
-    assert list(all_tracks()) == ["cifar10", "digits", "ucf101", "hmdb51"]
+    assert list(all_tracks()) == list(BUILT_IN)
 
 
 @pytest.mark.parametrize("name", ["../up", "a b", "<b>", "", "x" * 33, "CIFAR-10", "cifar10c", ".hidden"])
@@ -221,7 +221,7 @@ def test_unsafe_and_reserved_names_are_refused(tmp_path, name):
         (lambda folder: (images(folder / "train"), images(folder / "val", "ac")), {}, "training set lacks"),
         (lambda folder: [path.unlink() for path in images(folder).glob("*/*")], {}, "no images or videos"),
         (lambda folder: [path.write_text("") for path in images(folder).glob("*/*")], {}, "None of the 2 test files"),
-        (lambda folder: images(folder, ["a", "b" + "/c" * (folders.MAX_DEPTH + 1)]), {}, "more than 8 folders"),
+        (lambda folder: images(folder, ["a", "b" + "/c" * (MAX_DEPTH + 1)]), {}, "more than 8 folders"),
         (lambda folder: shutil.copy(__file__, folder), {}, "not a folder"),
         (images, {"size": 513}, "from 8 to 512"),
         (images, {"size": 16, "resize": 15}, "--resize must be"),
@@ -230,5 +230,5 @@ def test_unsafe_and_reserved_names_are_refused(tmp_path, name):
 def test_a_folder_that_cannot_be_used_is_refused_with_the_cause(tmp_path, make, options, message):
     make(tmp_path / "set")
     with pytest.raises(InputError, match=message):
-        add_own("set", tmp_path / "set", **options)
+        datasets.source_of("set").add(tmp_path / "set", AddOptions(**options))
     assert "set" not in all_tracks()

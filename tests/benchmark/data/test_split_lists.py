@@ -9,8 +9,10 @@ from PIL import Image
 from torchvision.transforms import CenterCrop, Compose, Resize
 
 from lcabench import evaluate
-from lcabench.benchmark.data import datasets, official, preparation
-from lcabench.benchmark.data.decoding import frames
+from lcabench.benchmark.data import datasets
+from lcabench.benchmark.data.built_in import hmdb51, ucf101
+from lcabench.benchmark.data.media import frames
+from lcabench.benchmark.data.source import AddOptions
 from lcabench.benchmark.data.tracks import HMDB51, UCF101, get_track
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.protocols.plan import Plan
@@ -44,6 +46,10 @@ def ucf(folder, save=lambda lines: "\r\n".join(lines).encode()):
     return folder
 
 
+def add(name, folder, split=None, train_clips=None, may_replace=False):
+    return datasets.add(get_track(name), folder, AddOptions(split=split, train_clips=train_clips, replace=may_replace))
+
+
 def ranking(name="ucf101"):
     return Plan.of(get_track(name), "smoke").protocol_hash
 
@@ -58,14 +64,14 @@ def test_the_class_orders_are_the_official_ones(shared):
 @pytest.mark.parametrize("number", [1, 2, 3])
 @pytest.mark.parametrize("track", [UCF101, HMDB51], ids=lambda track: track.name)
 def test_the_real_lists_place_the_real_videos(shared, real, track, number):
-    for split, listing in official.read(track, shared / "data", number).items():
+    for split, listing in datasets.source_of(track.name).read(shared / "data", number).items():
         expected = {
             str(path): path.parent.name
             for path, row in real.items()
             if row["path"].startswith(track.name) and row["splits_1_2_3"].split(",")[number - 1] == split
         }
-        assert {each.path: track.classes[each.label] for each in listing.sources} == expected
-        assert len(listing.sources) + len(listing.omissions) == listing.expected
+        assert {each.path: track.classes[each.label] for each in listing.files} == expected
+        assert len(listing.files) + len(listing.omissions) == listing.expected
 
 
 def test_every_real_video_gives_opencvs_frames_in_its_order(real):
@@ -80,7 +86,7 @@ def test_every_real_video_gives_opencvs_frames_in_its_order(real):
 
 
 def test_real_clips_are_consecutive_frames_cropped_as_torchvision_does(shared, real):
-    dataset = datasets.load(preparation.add_official("hmdb51", shared / "data" / "hmdb51").track)
+    dataset = datasets.load(add("hmdb51", shared / "data" / "hmdb51").track)
     chosen = [path for path, row in real.items() if row["path"][0] == "h" and row["splits_1_2_3"].startswith("test")]
     assert np.bincount(dataset.videos).tolist() == [int(real[path]["decoded_frames"]) // 12 for path in chosen]
     capture, crop = cv2.VideoCapture(str(chosen[-1])), Compose([Resize(64), CenterCrop(64)])
@@ -91,7 +97,7 @@ def test_real_clips_are_consecutive_frames_cropped_as_torchvision_does(shared, r
 
 
 def test_a_colour_reading_model_scores_full_marks(tmp_path):
-    preparation.add_official("ucf101", ucf(tmp_path / "set"))
+    add("ucf101", ucf(tmp_path / "set"))
     result = evaluate(ColourReader(PALETTE[:101]), "ucf101", "full", only="clean,video", progress=False)
     totals = {(row.family, row.correct, row.total) for row in result.results}
     assert totals == {("clean", 20, 20), ("video", 10, 10)}
@@ -103,7 +109,7 @@ def test_a_colour_reading_model_scores_full_marks(tmp_path):
 
 
 def test_the_training_set_is_decoded_on_first_use(tmp_path, empty_home):
-    track = preparation.add_official("ucf101", ucf(tmp_path / "set"), train_clips=1).track
+    track = add("ucf101", ucf(tmp_path / "set"), train_clips=1).track
     assert not list(empty_home.glob("data/ucf101/train*.pixels"))
     (tmp_path / "set").rename(tmp_path / "moved")
     with pytest.raises(MissingDataError, match="5 of the training files of ucf101 are gone"):
@@ -124,30 +130,30 @@ def test_the_training_set_is_decoded_on_first_use(tmp_path, empty_home):
     ids=["mark and spaces", "case, order and repeats", "windows"],
 )
 def test_lists_as_people_save_them_and_other_layouts_share_a_ranking(tmp_path, save):
-    preparation.add_official("ucf101", ucf(tmp_path / "plain"))
+    add("ucf101", ucf(tmp_path / "plain"))
     expected, other = ranking(), ucf(tmp_path / "downloads" / "other", save)
     (other / "splits").mkdir()
     (other / "ucfTrainTestlist").rename(other / "splits" / "ucfTrainTestlist")
     (other / "UCF-101/Hammering/._v_Hammering_g01_c01.avi").write_bytes(b"resource fork")
     for folder in (tmp_path / "downloads", other / "UCF-101"):
         datasets.remove("ucf101")
-        preparation.add_official("ucf101", folder)
+        add("ucf101", folder)
         assert ranking() == expected
 
 
 def test_another_split_or_fewer_files_never_share_a_ranking(tmp_path, capsys):
     folder, rankings = ucf(tmp_path / "set"), {ranking()}
     for number in (1, 2):  # the two name the same videos
-        added = preparation.add_official("ucf101", folder, number, may_replace=number == 2)
+        added = add("ucf101", folder, number, may_replace=number == 2)
         rankings.add(ranking())
-    assert added.replaced
+    assert "It replaces other data" in added.notes[0]
     with pytest.raises(InputError, match="--replace"):
-        preparation.add_official("ucf101", folder, 1)
+        add("ucf101", folder, 1)
     videos = folder / "UCF-101"
     (videos / "JumpRope/v_JumpRope_g01_c01.avi").unlink()
     (videos / "JumpRope/v_JumpRope_g01_c02.avi").write_bytes(b"<html>Not found</html>")
     write_video(videos / "Hammering/v_Hammering_g01_c01.avi", solid((0, 0, 0), 11))
-    track = preparation.add_official("ucf101", folder, 2, may_replace=True).track
+    track = add("ucf101", folder, 2, may_replace=True).track
     assert len(rankings | {ranking()}) == 4
     assert track.label == "UCF-101 (split 2, partial: 7 of 3,734 test videos)"
     report = capsys.readouterr().err
@@ -157,8 +163,8 @@ def test_another_split_or_fewer_files_never_share_a_ranking(tmp_path, capsys):
 
 
 def test_a_complete_copy_is_not_partial(tmp_path, monkeypatch):
-    monkeypatch.setitem(official.SIZES["ucf101"], 1, {"test": 10, "train": 5})
-    assert preparation.add_official("ucf101", ucf(tmp_path / "set")).track.label == "UCF-101"
+    monkeypatch.setitem(ucf101.SIZES, 1, {"test": 10, "train": 5})
+    assert add("ucf101", ucf(tmp_path / "set")).track.label == "UCF-101"
 
 
 def test_hmdb_names_survive_a_mirror_unless_punctuation_tells_them_apart(tmp_path):
@@ -167,9 +173,9 @@ def test_hmdb_names_survive_a_mirror_unless_punctuation_tells_them_apart(tmp_pat
     (tmp_path / "wave_test_split1.txt").write_text("".join(lines))
     for name in names:
         (tmp_path / f"{name.replace('&', '').replace('!', '')}.AVI").touch()
-    test, train = official.read(HMDB51, tmp_path, 1).values()
-    assert [each.group for each in test.sources] == ["ab_wave", "ab_wave"]
-    assert len(train.sources) == len(test.omissions) == 1
+    test, train = hmdb51.SOURCE.read(tmp_path, 1).values()
+    assert [each.group for each in test.files] == ["ab_wave", "ab_wave"]
+    assert len(train.files) == len(test.omissions) == 1
 
 
 @pytest.mark.parametrize(
@@ -184,6 +190,6 @@ def test_hmdb_names_survive_a_mirror_unless_punctuation_tells_them_apart(tmp_pat
 def test_a_folder_that_cannot_be_used_is_refused_with_the_cause(tmp_path, spoil, message):
     spoil(folder := ucf(tmp_path / "set"))
     with pytest.raises(InputError, match=message):
-        preparation.add_official("ucf101", folder)
+        add("ucf101", folder)
     with pytest.raises(MissingDataError, match="lcabench data add ucf101 PATH"):
         evaluate(ColourReader(PALETTE[:101]), "ucf101")

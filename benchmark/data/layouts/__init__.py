@@ -1,0 +1,1 @@
+"""Find the classes and splits of a track of one's own."""
