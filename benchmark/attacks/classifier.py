@@ -65,13 +65,22 @@ def best_device(name: str | None = None) -> torch.device:
     return torch.device(wanted)
 
 
+def _portions(passes: int, sample: Batch) -> list[int]:
+    """The passes over one sample, split into calls of a bounded size."""
+    most = max(1, CALL_VALUES // sample.pixels.numel())
+    return [min(most, passes - done) for done in range(0, passes, most)]
+
+
 class Classifier:
-    """Runs a model that is in evaluation mode and already on `device`. If it is `frozen`, a faster copy runs."""
+    """Runs a model that is in evaluation mode and already on `device`. If it is `frozen`, a faster copy runs.
+
+    It learns the model's ways from the first of the `examples`: a dataset, or the pixels of two samples or more.
+    """
 
     def __init__(
         self,
         model: nn.Module,
-        dataset: Dataset,
+        examples: Dataset | Tensor,
         device: torch.device,
         batch_size: int | None = None,
         *,
@@ -79,16 +88,19 @@ class Classifier:
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
-        self.model, self.device = model, device
+        self.model, self.original, self.device = model, model, device
         self._gives_probabilities = False
-        values = dataset.images[0].size
-        probe = torch.from_numpy(dataset.pixels(slice(min(PROBE_SAMPLES, max(2, CALL_VALUES // values))))).to(device)
+        classes = None
+        if isinstance(examples, Dataset):
+            examples, classes = torch.from_numpy(examples.pixels(slice(PROBE_SAMPLES))), len(examples.track.classes)
+        values = examples[0].numel()
+        self.probe = probe = examples[: min(PROBE_SAMPLES, max(2, CALL_VALUES // values))].to(device, copy=True)
         if device.type == "cuda":
             self.batch_size = batch_size or max(GPU_LEAST_BATCH, GPU_BATCH_VALUES // values)
         else:
             self.batch_size = batch_size or max(1, CPU_BATCH_VALUES * torch.get_num_threads() // values)
         with full_precision(device), self.seeded(0):  # seeded, so that the caller's own generator is left as it was
-            self.randomised, self._gives_probabilities = self._observe(probe, classes=len(dataset.track.classes))
+            self.randomised, self._gives_probabilities = self._observe(probe, classes)
             self.model = optimised(model, probe) if frozen else model
         if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
             self.batch_size *= FLAT_MEMORY_FACTOR
@@ -102,12 +114,23 @@ class Classifier:
     def logits(self, batch: Batch) -> Tensor:
         return torch.cat(self._in_chunks(batch, lambda chunk: self._forward(chunk.pixels)))
 
+    @torch.no_grad()
+    def trials(self, batch: Batch, passes: int) -> Tensor:
+        """A randomised model's logits, by (sample, pass)."""
+
+        def repeat(sample: Batch) -> Tensor:
+            return torch.cat([self._forward(sample.pixels, some) for some in _portions(passes, sample)])
+
+        return torch.stack(self._in_chunks(batch, repeat))
+
     def correct(self, batch: Batch) -> Tensor:
         return is_correct(self.logits(batch), batch.labels)
 
-    def gradient(self, batch: Batch, loss: Loss, *, repaired: bool = True) -> tuple[Tensor, Tensor]:
-        """The logits, and the loss's gradient in the pixels. For a randomised model, both are means over passes."""
-        logits, gradients = zip(*self._in_chunks(batch, lambda chunk: self._backward(chunk, loss)), strict=True)
+    def gradient(
+        self, batch: Batch, loss: Loss, *, repaired: bool = True, passes: int = PGD_SETTINGS.gradient_passes
+    ) -> tuple[Tensor, Tensor]:
+        """The logits, and the loss's gradient in the pixels. For a randomised model, both are means over `passes`."""
+        logits, gradients = zip(*self._in_chunks(batch, lambda chunk: self._backward(chunk, loss, passes)), strict=True)
         gradient = torch.cat(gradients)
         return torch.cat(logits), gradient.nan_to_num_(0.0) if repaired else gradient
 
@@ -115,6 +138,12 @@ class Classifier:
         """This classifier, with its model inside a module that computes the same function."""
         classifier = copy.copy(self)
         classifier.model = wrapper(self.model)
+        return classifier
+
+    def running(self, model: nn.Module) -> Self:
+        """This classifier's batches and draws around another module, whose output is taken as it comes."""
+        classifier = self.wrapped(lambda _: model)
+        classifier._gives_probabilities = False
         return classifier
 
     def _in_chunks(self, batch: Batch, compute: Callable[[Batch], T]) -> list[T]:
@@ -138,13 +167,14 @@ class Classifier:
 
     def _forward(self, pixels: Tensor, passes: int = 1) -> Tensor:
         output = repeated(self.model, pixels, passes)
+        if isinstance(output, Tensor) and not output.is_floating_point():  # such as one-hot answers
+            output = output.float()
         return output.clamp_min(torch.finfo(output.dtype).tiny).log() if self._gives_probabilities else output
 
-    def _backward(self, chunk: Batch, loss: Loss) -> tuple[Tensor, Tensor]:
+    def _backward(self, chunk: Batch, loss: Loss, passes: int) -> tuple[Tensor, Tensor]:
         if not self.randomised:
             return self._differentiate(chunk, loss)
-        passes, step = PGD_SETTINGS.gradient_passes, max(1, CALL_VALUES // chunk.pixels.numel())
-        parts = [self._differentiate(chunk, loss, min(step, passes - done)) for done in range(0, passes, step)]
+        parts = [self._differentiate(chunk, loss, some) for some in _portions(passes, chunk)]
         logits, gradient = (torch.cat(each).sum(0, True) / passes for each in zip(*parts, strict=True))
         return logits, gradient
 
@@ -167,12 +197,16 @@ class Classifier:
         with self.seeded(key):
             return self._forward(probe)
 
-    def _observe(self, probe: Tensor, classes: int) -> tuple[bool, bool]:
+    def _observe(self, probe: Tensor, classes: int | None) -> tuple[bool, bool]:
         """Check the model's answers, and tell whether it is randomised and whether it gives probabilities."""
         first = self._answer(probe, key=0)
+        if classes is None and isinstance(first, Tensor) and first.ndim == 2:
+            classes = max(2, first.shape[1])
         if not isinstance(first, Tensor) or first.shape != (len(probe), classes):
             found = f"shape {tuple(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
-            raise InputError(f"The model must answer {len(probe)} samples with {classes} logits each, not {found}.")
+            raise InputError(
+                f"The model must answer {len(probe)} samples with {classes or 'a row of'} logits each, not {found}."
+            )
         if first.isnan().any():
             raise InputError("The model's output for clean test samples contains NaN.")
         rounding = ROUNDING * first.nan_to_num(posinf=0, neginf=0).abs().max()

@@ -13,6 +13,12 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.gather(1, true).squeeze(1) - logits.scatter(1, true, -torch.inf).amax(dim=1)
 
 
+def margin_over_rival(logits: Tensor, labels: Tensor) -> Tensor:
+    """The same over one class, which a second column of labels names."""
+    true, rival = logits.gather(1, labels).unbind(dim=1)
+    return true - rival
+
+
 def log_odds_of_error(logits: Tensor, labels: Tensor) -> Tensor:
     """A monotone function of cross-entropy that does not round to zero when the model is confident."""
     true = labels.unsqueeze(1)

@@ -39,6 +39,41 @@ class AuditSettings:
     gradient_rounds: int = 2  # each of PGD's passes, for randomised models
 
 
+@dataclass(frozen=True)
+class Stage:
+    """More steps for the pairs of a sample and a rival class that came close to a break."""
+
+    closeness: float  # the margin that is left, over the margin that was taken away
+    rivals: int  # the most for one sample
+    steps: int
+    stride: float  # of the first step, in radii
+    restart: bool = False  # from a random point, and not from the pair's best image
+
+
+@dataclass(frozen=True)
+class WorstCaseSettings:
+    rivals: int = 9
+    first_steps: int = 4  # toward the likeliest rival
+    other_steps: int = 2
+    reach: float = 4  # a rival is left out if its margin is this many times the most that the sample has lost
+    stages: tuple[Stage, ...] = (
+        Stage(0.6, 9, 10, 1),
+        Stage(0.12, 9, 40, 1),
+        Stage(0.04, 3, 100, 2, restart=True),
+        Stage(0.02, 3, 100, 2, restart=True),
+        Stage(0.01, 3, 100, 2, restart=True),
+    )
+    rescue: Stage = Stage(1e9, 3, 10, 1, restart=True)  # for samples whose gradient led nowhere
+    randomised_stages: tuple[Stage, ...] = (
+        Stage(1.5, 2, 10, 1),
+        Stage(0.4, 1, 30, 0.5),
+        Stage(0.04, 1, 60, 2, restart=True),
+    )
+    gradient_passes: int = 6  # averaged, for randomised models
+    trial_passes: int = 12  # by which their images are compared
+
+
+WORST_CASE_SETTINGS = WorstCaseSettings()
 AUDIT_SETTINGS = AuditSettings()
 PGD_SETTINGS = PGDSettings()
 BANDITS_SETTINGS = BanditsSettings()
