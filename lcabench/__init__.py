@@ -4,20 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lcabench.benchmark.checkpoints.export import export_model
-    from lcabench.benchmark.checkpoints.loading import load_model
-    from lcabench.benchmark.evaluation.local import evaluate
-    from lcabench.benchmark.lca.layers import LCAConv2d, LCAConv3d
-
-__all__ = ["LCAConv2d", "LCAConv3d", "evaluate", "export_model", "load_model"]
+    from lcabench.benchmark.checkpoints.export import export_model as export_model
+    from lcabench.benchmark.checkpoints.loading import load_model as load_model
+    from lcabench.benchmark.errors import InputError as InputError
+    from lcabench.benchmark.evaluation.local import evaluate as evaluate
+    from lcabench.benchmark.lca import prepare as prepare
+    from lcabench.benchmark.lca.dictionary import update_dictionary as update_dictionary
+    from lcabench.benchmark.lca.layers import LCAConv2d as LCAConv2d
+    from lcabench.benchmark.lca.layers import LCAConv3d as LCAConv3d
 
 _MODULES = {
+    "InputError": "errors",
     "LCAConv2d": "lca.layers",
     "LCAConv3d": "lca.layers",
     "evaluate": "evaluation.local",
     "export_model": "checkpoints.export",
     "load_model": "checkpoints.loading",
+    "prepare": "lca",
+    "update_dictionary": "lca.dictionary",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

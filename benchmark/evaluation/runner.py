@@ -1,7 +1,6 @@
 """Runs one shard. `lcabench evaluate` and the workers both come here."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,28 +9,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lcabench.benchmark.attacks.bandits import bandits
 from lcabench.benchmark.attacks.classifier import Batch, Classifier, is_correct
-from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error, rescaled_log_odds
-from lcabench.benchmark.attacks.norms import NORMS, Budget
-from lcabench.benchmark.attacks.pgd import pgd
+from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.proposal import Proposal
-from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS
-from lcabench.benchmark.attacks.symptoms import gradient_symptoms, unbounded_symptoms
-from lcabench.benchmark.corruptions.paper import corrupt
-from lcabench.benchmark.data import cifar10c, datasets
+from lcabench.benchmark.data import datasets, decoded
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import MissingDataError
+from lcabench.benchmark.protocols.families.clean import CLEAN
+from lcabench.benchmark.protocols.family import STANDING, Cell
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import CLEAN, VIDEO, Cell
-from lcabench.benchmark.protocols.shards import STANDING, Measured, Shard
+from lcabench.benchmark.protocols.shards import Measured, Shard
 from lcabench.benchmark.results.kept_images import PER_ATTACK_CELL, KeptImage, pack_pixels
 from lcabench.benchmark.runtime.draws import draw_key
 from lcabench.benchmark.runtime.precision import full_precision
 
 BUDGET_SLACK = 1e-4  # relative: float32 cannot hold a pixel plus the smallest radius more exactly
 CLEAR_MARGIN = 1e-4  # of the largest logit
-CLIPS_AT_ONCE = 32  # a long video would not fit in memory
 
 
 class ShardResult(NamedTuple):
@@ -42,167 +35,110 @@ class ShardResult(NamedTuple):
 def run_shard(
     classifier: Classifier, dataset: Dataset, plan: Plan, shard: Shard, still_open: NDArray[np.bool_] | None = None
 ) -> ShardResult:
-    """An audit shard attacks only what `still_open` marks, by (seed, position, cell); without it, everything."""
+    """`still_open` is what `prepare_shard` gave."""
     if plan.dataset and plan.dataset.digest != datasets.digest(dataset.track):
         raise MissingDataError(f"The data of the {plan.track} track was replaced while the model was being evaluated.")
     with full_precision(classifier.device):
-        run = _ShardRun(classifier, dataset, plan, shard)
-        measure: dict[str, Callable[[], list[Tensor]]] = {
-            "clean": run.clean,
-            "video": run.video,
-            "corruption": run.corruption,
-            "cifar10c": run.cifar10c,
-            "cifar10c_other": run.cifar10c,
-            "pgd": run.pgd,
-            "bandits": run.bandits,
-            "audit": lambda: run.audit(still_open),
-        }
-        columns = measure[shard.family]()
-    table = torch.stack([run.labels, run.symptoms, *columns], dim=1).unflatten(0, (len(plan.seeds), -1))
+        run = ShardRun(classifier, dataset, plan, shard, still_open)
+        columns = run.family.measure(run)
+    table = torch.stack([run.labels, run.symptoms, *columns], dim=1).unflatten(0, (-1, len(shard)))
     return ShardResult(Measured.of(shard, table.cpu().numpy().astype(np.int16)), run.kept_images)
 
 
-def _key(seed: int, index: int, cell: Cell) -> int:
-    return draw_key(seed, index, cell.family, cell.condition, cell.severity)
+def _keys(seeds: Iterable[int], indices: Iterable[int], cell: Cell) -> Tensor:
+    samples = zip(seeds, indices, strict=True)
+    return torch.tensor([draw_key(seed, index, cell.family, cell.condition, cell.severity) for seed, index in samples])
 
 
-class _ShardRun:
-    """Each family's method returns one column of outcomes for each of its cells, with every seed's samples in it."""
+class ShardRun:
+    """What a family's `measure` works with. Each tensor has a row for each sample, with one seed's after another's."""
 
-    def __init__(self, classifier: Classifier, dataset: Dataset, plan: Plan, shard: Shard) -> None:
+    def __init__(
+        self, classifier: Classifier, dataset: Dataset, plan: Plan, shard: Shard, still_open: NDArray[np.bool_] | None
+    ) -> None:
         self.classifier, self.dataset, self.shard, self.paper_exact = classifier, dataset, shard, plan.paper_exact
         self.family = plan.family(shard.family)
         self.cells = self.family.cells
         self.indices = plan.drawn(shard.family)[:, shard.positions].ravel()
-        if shard.family == VIDEO.name:  # a video's first clip stands for it
-            self.indices = self._video_starts[self.indices]
-        self.seeds = np.repeat(plan.seeds, len(shard))
+        if self.family.draws == "videos":  # a video's first clip stands for it
+            self.indices = self.video_starts[self.indices]
+        self.seeds = np.repeat(plan.seeds[: plan.lines(shard.family)], len(shard))
         self.pixels = torch.from_numpy(dataset.pixels(self.indices)).to(classifier.device)
         self.labels = torch.from_numpy(dataset.labels[self.indices]).to(classifier.device)
         self.symptoms = torch.zeros_like(self.labels)
         self.kept_images: list[KeptImage] = []
+        # By (row, cell): whether the families that this one builds on left the sample standing.
+        self.still_open = self.labels.new_ones((len(self.labels), len(self.cells)), dtype=torch.bool)
+        if still_open is not None:
+            self.still_open.copy_(torch.from_numpy(still_open).flatten(0, 1))
 
-    def clean(self) -> list[Tensor]:
-        return [self._classify(self.cells[0], self._batch(self.cells[0]))]
-
-    def video(self) -> list[Tensor]:
-        stops = self._video_starts[np.searchsorted(self._video_starts, self.indices) + 1]
-        videos = zip(self.seeds.tolist(), self.indices.tolist(), stops.tolist(), strict=True)
-        votes = torch.stack([self._votes(seed, range(start, stop)) for seed, start, stop in videos])
-        return [torch.where(is_correct(votes, self.labels), STANDING, 0)]
-
-    def corruption(self) -> list[Tensor]:
-        columns = []
-        for cell in self.cells:
-            batch = self._batch(cell)
-            pixels = corrupt(cell.condition, batch.pixels, cell.value, batch.keys.tolist(), self.dataset.track.mean)
-            columns.append(self._classify(cell, batch.at(pixels)))
-        return columns
-
-    def cifar10c(self) -> list[Tensor]:
-        stored = cifar10c.load(self.dataset, self.indices, [condition.name for condition in self.family.conditions])
-        variants = torch.from_numpy(stored).to(self.classifier.device).flatten(1, 2)
-        pairs = zip(self.cells, variants.unbind(1), strict=True)
-        return [self._classify(cell, self._batch(cell).at(images / 255)) for cell, images in pairs]
-
-    def pgd(self) -> list[Tensor]:
-        # A randomised model would be broken by luck at one of 64 iterates, so only its last one is judged.
-        ladder = not (self.classifier.randomised or self.paper_exact)
-        loss = cross_entropy if self.paper_exact else rescaled_log_odds
-
-        def attack(batch: Batch, cell: Cell) -> Proposal:
-            return pgd(self.classifier, batch, NORMS[cell.condition], cell.value, loss, stop_early=ladder)
-
-        columns = self._at_each_radius(attack, ladder)
-        self._note_symptoms(survived=columns[len(self.family.conditions[0].levels) - 1] == STANDING)
-        return columns
-
-    def bandits(self) -> list[Tensor]:
-        any_iterate = not self.classifier.randomised
-        loss = cross_entropy if self.paper_exact else log_odds_of_error
-        before = self._starting_outcomes(any_iterate)
-        rows = (before == STANDING).nonzero().squeeze(1)
-        if not len(rows):
-            return [before] * len(self.cells)
-        # Each radius is a run of its own, but they share one batch so that it stays full as samples fall.
-        batch = Batch.join([self._batch(cell)[rows] for cell in self.cells])
-        epsilon = self.pixels.new_tensor([cell.value for cell in self.cells]).repeat_interleave(len(rows))
-        # The original's loop leaves before the step that would reach its limit.
-        settings = replace(BANDITS_SETTINGS, queries=BANDITS_SETTINGS.queries - 2 * self.paper_exact)
-        found = bandits(self.classifier, batch, epsilon, loss, stop_early=any_iterate, settings=settings)
-        proposals = map(Proposal, found.pixels.split(len(rows)), found.effort.split(len(rows)))
-        pairs = zip(self.cells, proposals, strict=True)
-        return [before.index_put((rows,), self._judge(cell, rows, proposal)) for cell, proposal in pairs]
-
-    def audit(self, still_open: NDArray[np.bool_] | None) -> list[Tensor]:
-        from lcabench.benchmark.attacks.audit import audit  # most evaluations never need its library
-
-        # Having to survive the earlier verdicts as well as this one would break a randomised model by luck.
-        ladder = not self.classifier.randomised
-        return self._at_each_radius(
-            lambda batch, cell: audit(self.classifier, batch, Budget(cell.condition, cell.value)),
-            ladder,
-            still_open if ladder else None,
-        )
+    def batch(self, cell: Cell) -> Batch:
+        """The clean samples, with the keys of this cell's random draws."""
+        if (other := self.family.shares_noise_with) and (column := other.column_like(cell)) is not None:
+            cell = other.cells[column]
+        return Batch(self.pixels, self.labels, _keys(self.seeds.tolist(), self.indices.tolist(), cell))
 
     @cached_property
-    def _video_starts(self) -> NDArray[np.int64]:
+    def clean_batch(self) -> Batch:
+        return self.batch(CLEAN.cells[0])
+
+    def clean_batch_of(self, seed: int, indices: range) -> Batch:
+        """Any samples of the test set. A randomised model draws the noise that it does in the clean family."""
+        pixels, labels = self.dataset.pixels(indices), self.dataset.labels[indices]
+        keys = _keys([seed] * len(indices), indices, CLEAN.cells[0])
+        return Batch(torch.from_numpy(pixels).to(self.pixels), torch.from_numpy(labels).to(self.labels), keys)
+
+    @cached_property
+    def correct(self) -> Tensor:
+        return self.classifier.correct(self.clean_batch)
+
+    @property
+    def clean_outcomes(self) -> Tensor:
+        return torch.where(self.correct, STANDING, 0)
+
+    def starting_outcomes(self, clean_errors_count: bool) -> Tensor:
+        return self.clean_outcomes if clean_errors_count else torch.full_like(self.labels, STANDING)
+
+    @cached_property
+    def video_starts(self) -> NDArray[np.int64]:
         """Each video's first clip, and then the end of the last."""
         assert self.dataset.videos is not None
         return np.flatnonzero(np.diff(self.dataset.videos, prepend=-1, append=-1))
 
-    def _votes(self, seed: int, clips: range) -> Tensor:
-        """The sum of the clips' probabilities. A randomised model draws the noise that it does in the clean family."""
-        sums = []
-        for part in (clips[start : start + CLIPS_AT_ONCE] for start in range(0, len(clips), CLIPS_AT_ONCE)):
-            pixels = torch.from_numpy(self.dataset.pixels(part)).to(self.classifier.device)
-            keys = torch.tensor([_key(seed, clip, CLEAN.cells[0]) for clip in part])
-            logits = self.classifier.logits(Batch(pixels, torch.from_numpy(self.dataset.labels[part]), keys))
-            sums.append(logits.softmax(dim=1).sum(dim=0))
-        return torch.stack(sums).sum(dim=0)
+    @property
+    def recordings(self) -> NDArray[np.int64]:
+        """The recording that each clip is from, or zeros for images."""
+        if self.dataset.videos is None:
+            return np.zeros_like(self.indices)
+        units: NDArray[np.int64] = decoded.index(self.dataset.track)["unit"][self.dataset.videos[self.indices]]
+        return units
 
-    def _at_each_radius(
-        self, attack: Callable[[Batch, Cell], Proposal], ladder: bool, still_open: NDArray[np.bool_] | None = None
-    ) -> list[Tensor]:
-        """On a ladder the radii run upward, and a broken sample stays broken."""
-        columns: list[Tensor] = []
-        for column, cell in enumerate(self.cells):
-            outcomes = (columns[-1] if ladder and cell.severity > 1 else self._starting_outcomes(ladder)).clone()
-            if still_open is not None:
-                outcomes[torch.from_numpy(~still_open[..., column].ravel())] = 0
-            rows = (outcomes == STANDING).nonzero().squeeze(1)
-            if batch := self._batch(cell)[rows]:
-                outcomes[rows] = self._judge(cell, rows, attack(batch, cell))
-            columns.append(outcomes)
-        return columns
+    def outcomes_of(self, logits: Tensor) -> Tensor:
+        return torch.where(is_correct(logits, self.labels), STANDING, 0)
 
-    def _note_symptoms(self, survived: Tensor) -> None:
-        """Masking matters only where there is something to hide: on correct samples, and on those that `survived`."""
-        batch = self._batch(CLEAN.cells[0])
-        for rows, examine in ((self._clean_outcomes == STANDING, gradient_symptoms), (survived, unbounded_symptoms)):
-            if rows.any():
-                self.symptoms[rows] |= examine(self.classifier, batch[rows])
-
-    def _starting_outcomes(self, clean_errors_count: bool) -> Tensor:
-        return self._clean_outcomes if clean_errors_count else torch.full_like(self.labels, STANDING)
-
-    @cached_property
-    def _clean_outcomes(self) -> Tensor:
-        return torch.where(self.classifier.correct(self._batch(CLEAN.cells[0])), STANDING, 0)
-
-    def _batch(self, cell: Cell) -> Batch:
-        samples = zip(self.seeds.tolist(), self.indices.tolist(), strict=True)
-        return Batch(self.pixels, self.labels, torch.tensor([_key(seed, index, cell) for seed, index in samples]))
-
-    def _classify(self, cell: Cell, batch: Batch) -> Tensor:
+    def classify(self, cell: Cell, batch: Batch) -> Tensor:
+        """The outcomes of one pass. The first sample is kept, to show what the model saw."""
         logits = self.classifier.logits(batch)
         if self.shard.start == 0:
             self._keep(cell, self.indices[0], batch[:1], logits[0])
-        return torch.where(is_correct(logits, batch.labels), STANDING, 0)
+        return self.outcomes_of(logits)
 
-    def _judge(self, cell: Cell, rows: Tensor, proposal: Proposal) -> Tensor:
+    def at_each_radius(self, attack: Callable[[Batch, Cell], Proposal], ladder: bool) -> list[Tensor]:
+        """On a ladder the radii run upward, and a broken sample stays broken. Otherwise each is a run of its own."""
+        columns: list[Tensor] = []
+        for cell, still_open in zip(self.cells, self.still_open.T, strict=True):
+            outcomes = (columns[-1] if ladder and cell.severity > 1 else self.starting_outcomes(ladder)).clone()
+            if ladder:
+                outcomes[~still_open] = 0
+            rows = (outcomes == STANDING).nonzero().squeeze(1)
+            if batch := self.batch(cell)[rows]:
+                outcomes[rows] = self.judge(cell, rows, attack(batch, cell))
+            columns.append(outcomes)
+        return columns
+
+    def judge(self, cell: Cell, rows: Tensor, proposal: Proposal) -> Tensor:
         """The outcomes of these rows, from a pass of our own: a faulty attack cannot claim success."""
-        batch = self._batch(cell)[rows].at(proposal.pixels)
+        batch = self.batch(cell)[rows].at(proposal.pixels)
         length = NORMS[cell.condition].length(batch.pixels - self.pixels[rows])
         if not ((length <= cell.value * (1 + BUDGET_SLACK)).all() and batch.pixels.clamp(0, 1).equal(batch.pixels)):
             raise RuntimeError("An attack proposed an image outside its budget or the pixel range.")
@@ -210,9 +146,7 @@ class _ShardRun:
         standing = is_correct(logits, batch.labels)
         # The clearest wins are kept, so that rounding on another machine does not undo them.
         margins = (logits.amax(dim=1) - logits.gather(1, batch.labels[:, None]).squeeze(1)) / logits.abs().amax(dim=1)
-        clearest = (
-            margins.nan_to_num(0).mul(self._clean_outcomes[rows] == STANDING).topk(min(PER_ATTACK_CELL, len(rows)))
-        )
+        clearest = margins.nan_to_num(0).mul(self.correct[rows]).topk(min(PER_ATTACK_CELL, len(rows)))
         for row in clearest.indices[clearest.values > CLEAR_MARGIN].tolist():
             self._keep(cell, self.indices[int(rows[row])], batch[row : row + 1], logits[row])
         return torch.where(standing, STANDING, proposal.effort)

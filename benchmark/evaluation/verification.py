@@ -16,11 +16,11 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.evaluation.local import measure
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.models.network import Network, assemble
-from lcabench.benchmark.protocols.protocol import PGD, VIDEO
+from lcabench.benchmark.protocols.family import UNMEASURED
+from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results import result_files
 from lcabench.benchmark.results.confirmation import Verification, compare
 from lcabench.benchmark.results.document import Result
-from lcabench.benchmark.results.findings import findings
 from lcabench.benchmark.results.measurements import Measurements
 
 
@@ -43,8 +43,9 @@ def verify(
     except result_files.ContradictionError as error:
         report.problems.append(str(error))
         return report
-    hashes = {name: digest for name, digest in recorded.plan.hashes.items() if name in wanted}
-    if stale := [name for name in wanted if name not in hashes]:
+    wanted += [each.survey.name for each in result.plan.families if each.name in wanted and each.survey]
+    outdated = recorded.plan.outdated(get_track(result.track))
+    if stale := [name for name in wanted if name in outdated]:
         report.problems.append(
             f"The hash of {', '.join(stale)} is another here, so its data or settings differ and it cannot be rerun. "
             "Name the other families with --only."
@@ -56,26 +57,31 @@ def verify(
         )
         return report
 
-    classifier, plan = (
-        Classifier(model.to(place), dataset, place),
-        recorded.plan.model_copy(update={"samples": count, "hashes": hashes}),
-    )
-    # The audit attacks what the recorded attacks left standing, so that each family is checked on its own.
-    rerun = Measurements.of(
-        plan, measure(classifier, dataset, plan, [], f"Verifying {result.name}", progress, recorded)
-    )
+    classifier = Classifier(model.to(place), dataset, place)
+    plan = _first(recorded.plan.keeping(set(wanted) - set(stale)), samples)
+    # A family attacks what the recorded ones left standing, so that each is checked on its own.
+    shards = measure(classifier, dataset, plan, [], f"Verifying {result.name}", progress, recorded)
+    rerun, claimed = Measurements.of(plan, shards), recorded.within(plan)
     other_noise = classifier.randomised and result.devices != [classifier.device_name]
     report.families = [
-        compare(name, recorded.outcomes[name][:, :count], table, other_noise) for name, table in rerun.outcomes.items()
+        compare(plan.family(name), claimed.outcomes[name], table, other_noise) for name, table in rerun.outcomes.items()
     ]
-    if hashes.keys() - {VIDEO.name} and result.record and (recorded.labels[:, :count] != rerun.labels).any():
+    if result.record and ((claimed.labels != rerun.labels) & (rerun.labels != UNMEASURED)).any():
         report.problems.append("The recorded labels are not the test set's.")
-    if PGD.name in hashes and result.plan.audit != "required" and not plan.paper_exact:
+    if result.plan.audit != "required" and not plan.paper_exact:
         symptoms = recorded.symptoms.copy()
-        symptoms[:, :count] = rerun.symptoms
-        for finding in findings(replace(recorded, symptoms=symptoms)):
+        symptoms[:, : plan.positions] |= rerun.symptoms
+        for finding in replace(recorded, symptoms=symptoms).findings():
             report.problems.append(f"{finding.explanation} The result lacks the audit that this calls for.")
     return report
+
+
+def _first(plan: Plan, samples: int | None) -> Plan:
+    """The plan on this many samples of each seed, and on as many of the survey's."""
+    if samples is None:
+        return plan
+    counts = {name: min(plan.count(name), samples * len(plan.seeds) // plan.lines(name)) for name in plan.parts}
+    return plan.model_copy(update={"samples": min(plan.samples, samples), "counts": counts})
 
 
 def _families(recorded: Collection[str], only: Collection[str] | None) -> list[str]:

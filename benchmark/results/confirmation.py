@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, computed_field
 
-from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS
-from lcabench.benchmark.protocols.protocol import AUDIT, BANDITS
-from lcabench.benchmark.protocols.shards import STANDING
+from lcabench.benchmark.protocols.families.survey import Column
+from lcabench.benchmark.protocols.family import STANDING, Family
 
 NEAR_TIES = 0.01  # the protocol's share, of a cell and of a family
 WANDERING = 0.15  # of a family
 STANDARD_DEVIATIONS = 3
 LONG_SEARCH = 50  # queries
 RETRACED_SEARCHES = 5
+NEAR_LEVELS = 8  # of the survey: a quarter of a distance
 
 Outcomes = NDArray[np.int16]  # (seed, position, cell)
 
@@ -49,20 +49,23 @@ class Verification(BaseModel):
         return bool(self.families) and not self.problems and all(family.confirmed for family in self.families)
 
 
-def compare(family: str, recorded: Outcomes, rerun: Outcomes, other_noise: bool = False) -> Agreement:
+def compare(family: Family, recorded: Outcomes, rerun: Outcomes, other_noise: bool = False) -> Agreement:
     gains = ((rerun == STANDING).astype(int) - (recorded == STANDING)).reshape(-1, recorded.shape[2])
+    if family.draws == "test set":  # an image that has moved far in the survey's order counts as a changed outcome
+        moves = (rerun[..., Column.LEVEL] - recorded[..., Column.LEVEL]).reshape(-1, 1)
+        gains = np.sign(gains[:, [Column.OUTCOME]] + np.sign(moves) * (np.abs(moves) > NEAR_LEVELS))
     fell, stood = int((gains < 0).sum()), int((gains > 0).sum())
     differing = fell + stood
     unbiased = abs(fell - stood) <= STANDARD_DEVIATIONS * sqrt(differing)  # the sign test
     if other_noise:
         tolerance, confirmed = Tolerance.NOISE, unbiased
-    elif family in (BANDITS.name, AUDIT.name) and not _retraced(recorded, rerun):
+    elif family.chaotic and not _retraced(recorded, rerun, family.queries or 0):
         tolerance, confirmed = Tolerance.SEARCH, unbiased and differing <= ceil(WANDERING * gains.size)
     else:
         cells_hold = bool(np.abs(gains.sum(axis=0)).max() <= ceil(NEAR_TIES * len(gains)))
         tolerance, confirmed = Tolerance.NEAR_TIES, cells_hold and differing <= ceil(NEAR_TIES * gains.size)
     return Agreement(
-        family=family,
+        family=family.name,
         outcomes=gains.size,
         agreeing=gains.size - differing,
         fell=fell,
@@ -72,8 +75,8 @@ def compare(family: str, recorded: Outcomes, rerun: Outcomes, other_noise: bool 
     )
 
 
-def _retraced(recorded: Outcomes, rerun: Outcomes) -> bool:
+def _retraced(recorded: Outcomes, rerun: Outcomes, queries: int) -> bool:
     """Long searches end at the very same query only under the same arithmetic, which then excuses no difference."""
     first = np.minimum(recorded, rerun)
-    long = (first >= LONG_SEARCH) & (first < BANDITS_SETTINGS.queries)  # a randomised model falls only at the last
+    long = (first >= LONG_SEARCH) & (first < queries)  # a randomised model falls only at the last
     return bool(long.sum() >= RETRACED_SEARCHES and (recorded[long] == rerun[long]).all())

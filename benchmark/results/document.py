@@ -10,7 +10,10 @@ from pydantic import BaseModel, Field, PositiveFloat, field_validator
 
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.protocol import Finding
 from lcabench.benchmark.results.statistics import Estimate
+
+FORMAT_VERSION = 2
 
 Base64Text = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
 
@@ -40,19 +43,14 @@ class Row(BaseModel):
 
 
 class Summary(BaseModel):
-    overall: Estimate | None = Field(None, description="The mean of the scored families; null if one is missing.")
+    overall: Estimate | None = Field(None, description="The mean of the families that count; null if one is missing.")
     families: dict[str, Estimate] = {}
 
 
 class Scores(Summary):
+    """Estimates for the whole test set."""
+
     curves: dict[str, dict[str, list[Estimate]]] = Field({}, description="By family and condition, mildest first.")
-
-
-class Finding(BaseModel):
-    """A sign that the model defeats the attack rather than the perturbation."""
-
-    check: str
-    explanation: str
 
 
 class OwnModel(BaseModel):
@@ -104,6 +102,7 @@ class Record(BaseModel):
 
 
 class Result(BaseModel):
+    format_version: int = FORMAT_VERSION
     id: str
     name: str
     status: Status
@@ -116,6 +115,9 @@ class Result(BaseModel):
     outcomes: dict[str, str] = Field(
         description="By complete family, base64 of one bit for each (seed, position, cell): 1 if the sample stood."
     )
+    survey: Base64Text | None = Field(
+        None, description="The pass over the whole test set, by (image, column), packed as a record's tables are."
+    )
     findings: list[Finding]
     warnings: list[str]
     devices: list[str]
@@ -127,7 +129,7 @@ def software() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in ("lcabench", "torch", "numpy")}}
 
 
-def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool, findings: list[Finding]) -> list[str]:
+def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool, found: list[Finding]) -> list[str]:
     """What a reader should know about how the figures were made."""
     warnings = list(card.warnings) if card else []
     if plan and plan.dataset and plan.dataset.partial:
@@ -140,7 +142,7 @@ def warnings_of(card: ModelCard | None, plan: Plan | None, randomised: bool, fin
         warnings.append("The attacks follow the paper's original rules, which are weaker than the leaderboard's.")
     if randomised:
         warnings.append("The model is randomised: gradients are averaged, and each verdict is one fresh pass.")
-    warnings += [finding.explanation for finding in findings]
+    warnings += [finding.explanation for finding in found]
     if plan and plan.audit == "required":
-        warnings.append("So the model is audited, and its PGD score counts only the samples that survive every attack.")
+        warnings.append("So the model is audited, and its white-box scores count only what survives the audit too.")
     return warnings

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from lcabench.benchmark.protocols.protocol import FAMILIES, Cell
+from lcabench.benchmark.protocols.family import Cell, Family
 from lcabench.benchmark.results.pictures import png
 
 PER_ATTACK_CELL = 3
@@ -45,7 +45,9 @@ def pack_pixels(pixels: NDArray[np.float32]) -> bytes:
     return zlib.compress(pixels.astype("<f4").tobytes(), level=1)
 
 
-def to_keep(kept_images: Sequence[KeptImage], shape: tuple[int, ...], room: int = EVIDENCE_BYTES) -> list[KeptImage]:
+def to_keep(
+    images: Sequence[KeptImage], family: Family, shape: tuple[int, ...], room: int = EVIDENCE_BYTES
+) -> list[KeptImage]:
     """Of one family's images, oldest first, those worth storing. Every cell keeps at least a picture.
 
     Only exact pixels prove that an attack won. Each radius's first example goes before any second one, and the smallest
@@ -53,11 +55,11 @@ def to_keep(kept_images: Sequence[KeptImage], shape: tuple[int, ...], room: int 
     """
     in_cell, used = Counter[tuple[str, int]](), Counter[str]()
     placed, kept = [], []
-    for image in kept_images:
+    for image in images:
         placed.append((in_cell[cell := (image.condition, image.severity)], image))
         in_cell[cell] += 1
     for place, image in sorted(placed, key=lambda each: (each[0], each[1].severity)):
-        is_evidence = FAMILIES[image.family].attack and image.exact and place < PER_ATTACK_CELL
+        is_evidence = family.attack and image.exact and place < PER_ATTACK_CELL
         if is_evidence and used[image.condition] + len(image.packed) <= room:
             used[image.condition] += len(image.packed)
             kept.append(image)
@@ -66,12 +68,12 @@ def to_keep(kept_images: Sequence[KeptImage], shape: tuple[int, ...], room: int 
     return kept
 
 
-def kept_images_at(cell: Cell, kept_images: Sequence[KeptImage]) -> list[KeptImage]:
+def kept_images_at(family: Family, cell: Cell, images: Sequence[KeptImage]) -> list[KeptImage]:
     """The cell's own. An attack's are topped up from its smaller radii, where the samples that it lacks fell."""
-    mildest = 1 if FAMILIES[cell.family].attack else cell.severity
+    mildest = 1 if family.attack else cell.severity
     found = [
         image
-        for image in kept_images
+        for image in images
         if (image.family, image.condition) == cell[:2] and mildest <= image.severity <= cell.severity
     ]
     return sorted(found, key=lambda image: -image.severity)[:PER_ATTACK_CELL]

@@ -3,59 +3,73 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.protocols.protocol import FAMILIES, Cell
-from lcabench.benchmark.results.measurements import OVERALL, Measurements, Table
-from lcabench.benchmark.results.statistics import Difference, paired
+from lcabench.benchmark.protocols.family import UNMEASURED
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.results.measurements import Measurements
+from lcabench.benchmark.results.statistics import Difference
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """A model against a baseline, on the seeds, samples and families that both have measured alike."""
+    """A model and a baseline, each cut to the seeds, samples and families that both have measured alike."""
 
-    units: dict[str, NDArray[np.int64]]  # by score, (seed, position)
-    grouped: bool
-    gains: dict[str, Table]  # by score, (seed, position)
-    cell_gains: dict[Cell, Table]
+    model: Measurements
+    baseline: Measurements
+
+    @property
+    def names(self) -> list[str]:
+        """The scores that both have."""
+        return [name for name in self.model.by_score if name in self.baseline.by_score]
 
     @property
     def identical(self) -> bool:
-        return not any(np.nan_to_num(gains).any() for gains in self.cell_gains.values())
-
-    def difference(self, score: str, tail: float = 0.025) -> Difference:
-        measured = np.nonzero(~np.isnan(self.gains[score]))
-        return paired(self.gains[score][measured], self.units[score][measured], tail, grouped=self.grouped)
+        ours, theirs = self.model, self.baseline
+        shared = [name for name in self.names if name in ours.counted]
+        same_cells = all(np.array_equal(ours.counted[name], theirs.counted[name], equal_nan=True) for name in shared)
+        return same_cells and all(ours.by_score[name].mean == theirs.by_score[name].mean for name in shared)
 
     def differences(self) -> dict[str, Difference]:
-        return {name: self.difference(name) for name in self.gains}
+        return {name: self.model.by_score[name].minus(self.baseline.by_score[name]) for name in self.names}
 
 
 def pair(model: Measurements, baseline: Measurements) -> Pairing:
-    ours, theirs = model.plan, baseline.plan
+    _require_comparable(model.plan, baseline.plan)
+    ours, theirs = model.within(_shared(model, baseline)), baseline.within(_shared(baseline, model))
+    # An evaluation that is still running has gaps, and the other's samples there have no partner.
+    for name in ours.outcomes.keys() & theirs.outcomes.keys():
+        gaps = (ours.outcomes[name] == UNMEASURED) | (theirs.outcomes[name] == UNMEASURED)
+        ours.outcomes[name][gaps] = theirs.outcomes[name][gaps] = UNMEASURED
+    return Pairing(ours, theirs)
+
+
+def _require_comparable(ours: Plan, theirs: Plan) -> None:
     if ours.track != theirs.track:
         raise InputError(f"A result on {ours.track} cannot be compared with one on {theirs.track}.")
+    if ours.protocol != theirs.protocol:
+        raise InputError(f"A result under {ours.protocol} cannot be compared with one under {theirs.protocol}.")
     if ours.dataset and theirs.dataset and ours.dataset.digest != theirs.dataset.digest:
         raise InputError(
             f"The two results come from different files, {ours.dataset.label} and {theirs.dataset.label}. "
             "Evaluate both models on one copy of the data."
         )
-    seeds, samples = sorted({*ours.seeds} & {*theirs.seeds}), min(ours.samples, theirs.samples)
-    if not seeds:
+    if not {*ours.seeds} & {*theirs.seeds}:
         raise InputError("The two results share no seed, so they saw different samples.")
-    our_part, their_part = (([plan.seeds.index(seed) for seed in seeds], slice(samples)) for plan in (ours, theirs))
-    alike = [name for name, digest in ours.hashes.items() if theirs.hashes.get(name) == digest]
-    scores = [*alike, OVERALL] if ours.protocol_hash == theirs.protocol_hash else alike
 
-    gains = {
-        name: model.by_sample[name][our_part] - baseline.by_sample[name][their_part]
-        for name in model.by_sample
-        if name in scores
-    }
-    gains = {name: table for name, table in gains.items() if not np.isnan(table).all()}
-    cell_gains: dict[Cell, Table] = {}
-    for name in gains.keys() & FAMILIES.keys():
-        table = model.counted[name][our_part] - baseline.counted[name][their_part]
-        cell_gains |= dict(zip(ours.family(name).cells, np.moveaxis(table, 2, 0), strict=True))
-    return Pairing({name: ours.units(name)[our_part] for name in gains}, ours.video, gains, cell_gains)
+
+def _shared(one: Measurements, other: Measurements) -> Plan:
+    """The part of one's plan that the other has too. An audit that only one of them needed still lowers its scores."""
+    ours, theirs = one.plan, other.plan
+    seeds = tuple(seed for seed in ours.seeds if seed in theirs.seeds)
+    alike = [name for name, digest in ours.parts.items() if theirs.parts.get(name) == digest]
+    if ours.seeds != theirs.seeds:  # which sets the survey's order
+        alike = [name for name in alike if name in ours.hashes]
+    audits = [family.name for family in ours.families if family.audit and family.name not in theirs.hashes]
+    counts = {name: min(ours.count(name), theirs.count(name)) for name in alike}
+    cut = {"seeds": seeds, "samples": min(ours.samples, theirs.samples), "counts": counts}
+    if facts := ours.dataset if ours.video else None:
+        units = {kind: getattr(facts, kind) for kind in ("clip_units", "video_units")}
+        kept = {kind: tuple(rows[ours.seeds.index(seed)] for seed in seeds) for kind, rows in units.items()}
+        cut["dataset"] = facts.model_copy(update=kept)
+    return ours.keeping([*alike, *audits]).model_copy(update=cut)

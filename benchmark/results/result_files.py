@@ -1,26 +1,18 @@
-"""Result documents as files: the record that makes one an export, and the checks on one from elsewhere."""
+"""Reading a result document from elsewhere, and checking that its figures rest on its outcomes."""
 
-import base64
 import json
-import math
-import zlib
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from lcabench.benchmark.attacks.settings import Symptom
 from lcabench.benchmark.data.tracks import get_track, not_installed
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.protocols.plan import MAX_SEED, Plan, family_hash
-from lcabench.benchmark.protocols.protocol import AUDIT, DEFAULT_PROFILE, FAMILIES, VIDEO, families_of
-from lcabench.benchmark.protocols.shards import STANDING
-from lcabench.benchmark.results.document import LcaReport, Record, Result, Status
-from lcabench.benchmark.results.findings import next_plan
-from lcabench.benchmark.results.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.protocols.plan import MAX_SEED, Plan, facts_of
+from lcabench.benchmark.results import packing
+from lcabench.benchmark.results.document import FORMAT_VERSION, Result, Status, Summary
+from lcabench.benchmark.results.measurements import Measurements
 
 MAX_DOCUMENT_BYTES = 64 * 2**20  # a `full` result takes under 1 MiB, beside the description of an ONNX graph
 MAX_SAMPLES = 1_000_000  # over all seeds
@@ -30,25 +22,6 @@ Document = TypeVar("Document", bound=Result)
 
 class ContradictionError(InputError):
     """A result's figures do not follow from its own outcomes."""
-
-
-def record_of(
-    measurements: Measurements,
-    randomised: bool,
-    seconds_per_pass: float,
-    portrait: LcaReport | None,
-    weights_file_sha256: str | None = None,
-) -> Record:
-    """It leaves out the portrait's test images, which are not ours to pass on."""
-    return Record(
-        labels=_pack(measurements.labels),
-        symptoms=_pack(measurements.symptoms),
-        efforts={family: _pack(table) for family, table in measurements.outcomes.items()},
-        randomised=randomised,
-        seconds_per_pass=seconds_per_pass,
-        portrait=portrait and portrait.model_copy(update={"inputs": "", "reconstructions": ""}),
-        weights_file_sha256=weights_file_sha256,
-    )
 
 
 def read(path: Path) -> Result:
@@ -66,16 +39,49 @@ def parse(file: IO[bytes], name: str, kind: type[Document]) -> Document:
             f"{name} is larger than a result may be, {MAX_DOCUMENT_BYTES // 2**20} MiB. Is it the weights?"
         )
     try:
-        result = kind.model_validate_json(content.decode(json.detect_encoding(content)))
-    except ValueError as error:
-        fault = error.errors()[0] if isinstance(error, ValidationError) else None
-        cause = f"{'.'.join(map(str, fault['loc']))[:100] or 'the file'}: {fault['msg']}" if fault else "it is not text"
-        raise InputError(
-            f"{name} is not a result ({cause}). Write one with `lcabench evaluate FILE --export RESULT.json`."
-        ) from None
+        fields = json.loads(content)
+    except (ValueError, RecursionError):
+        raise _not_a_result(name, "it is not JSON") from None
+    result = from_fields(fields, name, kind)
     if result.status != Status.DONE or not result.plan or result.outcomes.keys() != result.plan.hashes.keys():
         raise InputError(f"{name} holds an unfinished result. Write it with `lcabench submit FILE --wait --json`.")
+    _require_bounded(result.plan)
     return result
+
+
+def from_fields(fields: Any, name: str, kind: type[Document]) -> Document:
+    """The result in a document of this version or an earlier one. An unmarked document is of version 1."""
+    version = fields.get("format_version", 1) if isinstance(fields, dict) else 1
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{name} is a result of format version {version}, and this lcabench reads up to version {FORMAT_VERSION}. "
+            "Upgrade lcabench."
+        )
+    try:
+        result = kind.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _not_a_result(name, f"{'.'.join(map(str, fault['loc']))[:100] or 'the file'}: {fault['msg']}") from None
+    if version == 1:
+        _upgrade_version_1(result)
+    return result
+
+
+def _upgrade_version_1(result: Result) -> None:
+    """There a required audit was called `audit` too, although it has other cells."""
+    result.format_version = 1
+    if not (result.plan and result.plan.audit == "required"):
+        return
+    for by_family in (
+        result.plan.hashes,
+        result.outcomes,
+        result.scores.curves,
+        result.record and result.record.efforts,
+    ):
+        if by_family and "audit" in by_family:
+            by_family["full_audit"] = by_family.pop("audit")  # type: ignore[assignment]
+    for row in result.results:
+        row.family = "full_audit" if row.family == "audit" else row.family
 
 
 def card_of(result: Result) -> ModelCard:
@@ -90,86 +96,69 @@ def card_of(result: Result) -> ModelCard:
 
 
 def measurements_of(result: Result) -> Measurements:
-    """The outcomes of the families that are the same here, once it is clear that the result's figures rest on them."""
-    plan = _current_part(_sound_plan(result))
-    found = _unpack(result.record, plan) if result.record else Measurements.unpack(result, plan)
-    if found.packed() != {family: result.outcomes[family] for family in plan.hashes}:
+    """A result's outcomes, once it is clear that its figures rest on them. Some may be under outdated hashes."""
+    plan = _plan_for_this_data(result)
+    found = packing.unpack(result)
+    if packing.bits_of(found) != result.outcomes:
         raise _contradiction("two copies of the outcomes differ")
-    if found.rows() != [row for row in result.results if row.family in plan.hashes]:
+    if not all(map(found.complete, plan.parts)):
+        raise _contradiction("plan has a survey that it lacks")
+    if found.rows() != result.results:
         raise _contradiction("counts do not follow from its outcomes")
-    if plan == result.plan:
-        ours, stated = (
-            {name: round(score.accuracy, 9) for name, score in {**each.families, "": each.overall}.items() if score}
-            for each in (found.summary(), result.scores)
-        )
-        if ours != stated:
-            raise _contradiction("scores do not follow from its outcomes")
-        if result.record and next_plan(found, plan.audit == "requested").audit != plan.audit:
-            raise _contradiction("audit is not the one that its checks call for")
+    # Version 1 had other formulas, and its scores are not used.
+    if result.format_version == FORMAT_VERSION and _accuracies(found.summary()) != _accuracies(result.scores):
+        raise _contradiction("scores do not follow from its outcomes")
+    if result.record and found.next_plan(plan.audit == "requested").audit != plan.audit:
+        raise _contradiction("audit is not the one that its checks call for")
     return found
 
 
-def _contradiction(what: str) -> ContradictionError:
-    return ContradictionError(f"The result's {what}, so the file was changed after it was written. Export it again.")
+def _accuracies(summary: Summary) -> dict[str, float]:
+    scores = {**summary.families, "": summary.overall}
+    return {name: round(score.accuracy, 9) for name, score in scores.items() if score}
 
 
-def _sound_plan(result: Result) -> Plan:
+def _require_bounded(plan: Plan) -> None:
+    """The plan sizes the tables, so it is checked before any is made."""
+    seeds = sorted({seed for seed in plan.seeds if 0 <= seed <= MAX_SEED})
+    offered = {family.name: family for family in plan.rules.families_on(plan.track, plan.video)}
+    audits = [offered[name].audit for name in plan.hashes if name in offered and offered[name].audit]
+    surveyed = plan.counts.get(plan.survey.name, 0) if plan.survey else plan.test_size
+    faults = {
+        f"a seed takes 1 to {plan.test_size:,} samples": not 1 <= plan.samples <= plan.positions <= plan.test_size,
+        f"seeds are distinct, in rising order, and from 0 to {MAX_SEED}": not seeds or tuple(seeds) != plan.seeds,
+        f"it has more than {MAX_SAMPLES:,} samples in all": plan.positions * len(seeds) > MAX_SAMPLES
+        or (plan.survey and surveyed > MAX_SAMPLES),
+        "it has no family, or one that the track lacks": not plan.hashes or plan.hashes.keys() - offered.keys(),
+        "it names an audit without its outcomes, or the reverse": audits != ([plan.audit] if plan.audit else []),
+        "its survey leaves out samples": surveyed < min(plan.test_size, plan.positions * len(seeds)),
+    }
+    if fault := next((text for text, holds in faults.items() if holds), None):
+        raise _misfit(fault)
+
+
+def _plan_for_this_data(result: Result) -> Plan:
     plan, track = result.plan, get_track(result.track)
     assert plan is not None
     if not track.test_size:
         raise not_installed(track)
-    seeds = sorted({seed for seed in plan.seeds if 0 <= seed <= MAX_SEED})
-    faults = {
-        "it is for another track or test set": (plan.track, plan.test_size) != (track.name, track.test_size),
-        f"a seed takes 1 to {track.test_size:,} samples": not 1 <= plan.samples <= track.test_size,
-        f"seeds are distinct, in rising order, and from 0 to {MAX_SEED}": not seeds or tuple(seeds) != plan.seeds,
-        f"it has more than {MAX_SAMPLES:,} samples in all": plan.samples * len(seeds) > MAX_SAMPLES,
-        "it has no family, or one that the track lacks": not plan.hashes
-        or plan.hashes.keys() - {family.name for family in families_of(track.name, track.video)},
-        "it names an audit without its outcomes, or the reverse": bool(plan.audit) != (AUDIT.name in plan.hashes),
-    }
-    if fault := next((text for text, holds in faults.items() if holds), None):
-        raise InputError(f"The result's plan does not fit the protocol: {fault}. Export it again.")
-    if plan.dataset != Plan.of(track, DEFAULT_PROFILE, samples=plan.samples, seeds=seeds).dataset:
+    if (plan.track, plan.test_size) != (track.name, track.test_size):
+        raise _misfit("it is for another track or test set")
+    _require_bounded(plan)
+    if plan.dataset != facts_of(track, plan.rules, plan.seeds, plan.positions, plan.samples):
         raise InputError(f"The result was measured on other files than those of {track.label} here. Add the same ones.")
     return plan
 
 
-def _current_part(plan: Plan) -> Plan:
-    """Without the families that were measured on other data or with other settings than this installation's."""
-    track = get_track(plan.track)
-    here = {name: family_hash(plan.family(name), track, plan.paper_exact) for name in FAMILIES if name in plan.hashes}
-    hashes = {name: digest for name, digest in here.items() if digest == plan.hashes[name]}
-    return plan.model_copy(update={"hashes": hashes, "audit": plan.audit if AUDIT.name in hashes else None})
-
-
-def _unpack(record: Record, plan: Plan) -> Measurements:
-    shape, classes = (len(plan.seeds), plan.samples), len(get_track(plan.track).classes)
-    efforts, least_label = range(STANDING, 2**15), UNMEASURED if plan.hashes.keys() == {VIDEO.name} else 0
-    return Measurements(
-        plan,
-        labels=_table(record.labels, "labels", shape, range(least_label, classes)),
-        symptoms=_table(record.symptoms, "symptoms", shape, range(2 ** len(Symptom))),
-        outcomes={
-            each.name: _table(record.efforts.get(each.name, ""), f"{each.name} outcomes", cells, efforts)
-            for each in plan.families
-            for cells in [(len(plan.seeds), plan.count(each.name), len(each.cells))]
-        },
+def _not_a_result(name: str, cause: str) -> InputError:
+    return InputError(
+        f"{name} is not a result ({cause}). Write one with `lcabench evaluate FILE --export RESULT.json`."
     )
 
 
-def _pack(table: NDArray[np.int16]) -> str:
-    return base64.b64encode(zlib.compress(table.astype("<i2").tobytes())).decode()
+def _misfit(fault: str) -> InputError:
+    return InputError(f"The result's plan does not fit the protocol: {fault}. Export it again.")
 
 
-def _table(packed: str, what: str, shape: tuple[int, ...], allowed: range) -> NDArray[np.int16]:
-    misfit = InputError(f"The {what} in the result's record do not fit its plan. Export it again.")
-    try:
-        # Never more than the plan calls for, whatever the text would expand to.
-        raw = zlib.decompressobj().decompress(base64.b64decode(packed), 2 * math.prod(shape) + 1)
-        table = np.frombuffer(raw, "<i2").reshape(shape).astype(np.int16)
-    except (ValueError, zlib.error):
-        raise misfit from None
-    if int(table.min()) not in allowed or int(table.max()) not in allowed:
-        raise misfit
-    return table
+def _contradiction(what: str) -> ContradictionError:
+    return ContradictionError(f"The result's {what}, so the file was changed after it was written. Export it again.")

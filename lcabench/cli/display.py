@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from lcabench.benchmark.models.description import ModelCard
-from lcabench.benchmark.protocols.protocol import score_title
 from lcabench.benchmark.results.confirmation import Verification
 from lcabench.benchmark.results.document import Result
 from lcabench.benchmark.results.statistics import Estimate
@@ -35,7 +34,7 @@ def print_result(result: Result) -> None:
     plan, seeds = result.plan, ", ".join(map(str, result.plan.seeds))
     console.print(f"{result.name}: {result.model.architecture}", style="bold")
     kind = "clips" if plan.video else "samples"
-    console.print(f"{plan.about.label}, {plan.samples:,} {kind} for each seed ({seeds}). Accuracy in percent.")
+    console.print(f"{plan.about.label}, {plan.samples:,} {kind} for each seed ({seeds}). {plan.estimand}")
 
     curves = Table("Family", "Condition", "Accuracy by level", box=box.SIMPLE_HEAD)
     for family in plan.families:
@@ -49,10 +48,13 @@ def print_result(result: Result) -> None:
     scores = Table("Score", *(Column(title, justify="right") for title in ("Accuracy", "95% interval")), "By seed")
     scores.box = box.SIMPLE_HEAD
     for name, score in result.scores.families.items():
-        scores.add_row(score_title(name, plan.cifar10c), *_figures(score))
+        scores.add_row(plan.title(name) + ("*" if score.caveat else ""), *_figures(score))
     if result.scores.overall:
         scores.add_row("Overall", *_figures(result.scores.overall), style="bold")
     console.print(scores)
+    for score in result.scores.families.values():
+        if score.caveat:
+            console.print(f"* {score.caveat}")
     _print_notes(result.warnings)
 
 

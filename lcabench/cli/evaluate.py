@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 def evaluate(
     file: options.Checkpoint,
     track: options.Track = "cifar10",
-    profile: Annotated[str | None, typer.Option(help="smoke, quick or full.  [default: quick]")] = None,
+    protocol: options.Protocol = None,
+    profile: options.Profile = None,
     samples: Annotated[int | None, typer.Option(help="Samples for each seed, in place of a profile.")] = None,
-    seeds: Annotated[str, typer.Option(help="Seeds, with commas between them.")] = "0,1,2",
+    seeds: Annotated[str | None, typer.Option(help="Seeds, with commas between them.  [default: 0,1,2]")] = None,
     only: options.Only = None,
     audit: Annotated[bool, typer.Option("--audit", help="Add the audit at RobustBench's radii.")] = False,
     paper_exact: Annotated[
@@ -40,19 +41,19 @@ def evaluate(
 ) -> None:
     """Run the protocol on a checkpoint, here."""
     from lcabench.benchmark.protocols.plan import Plan
-    from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
     from lcabench.cli import display
 
     if profile and samples is not None:
         raise InputError("Give --profile or --samples, not both.")
-    if not all(map(str.isdecimal, options.items(seeds))):
+    if not all(map(str.isdecimal, options.items(seeds or ""))):
         raise InputError(f"--seeds takes whole numbers with commas between them, such as 0,1, not {seeds!r}.")
     if export_weights and not export:
         raise InputError("--export-weights goes with --export FILE.")
     options.require_distinct(file, export, export_weights)
-    profile, numbers = profile or DEFAULT_PROFILE, list(map(int, options.items(seeds)))
+    numbers = None if seeds is None else list(map(int, options.items(seeds)))
     families = None if only is None else options.items(only)
-    Plan.of(get_track(track), profile, samples=samples, seeds=numbers, only=families)  # refuse before torch loads
+    # A bad option is refused before torch loads.
+    Plan.of(get_track(track), profile, protocol=protocol, samples=samples, seeds=numbers, only=families)
     for target in filter(None, (export, export_weights)):
         target.parent.mkdir(parents=True, exist_ok=True)
 
@@ -66,6 +67,7 @@ def evaluate(
             model,
             track,
             profile,
+            protocol=protocol,
             samples=samples,
             seeds=numbers,
             only=families,

@@ -32,7 +32,7 @@ def gate(
 ) -> None:
     """Stop a less robust model from shipping. Exits 0 if it passes, 1 if it fails, and 4 if the sample cannot tell."""
     from lcabench.benchmark.results.gate import Verdict, decide
-    from lcabench.benchmark.results.measurements import Measurements
+    from lcabench.benchmark.results.packing import unpack
     from lcabench.cli import gate_reports
     from lcabench.cli.client import Client
 
@@ -40,9 +40,7 @@ def gate(
     client = Client(url, token)
     result = _find(model, client)
     reference = None if baseline is None else _find(baseline, client, like=result)
-    decision = decide(
-        Measurements.unpack(result), Measurements.unpack(reference) if reference else None, allowed, least
-    )
+    decision = decide(unpack(result), unpack(reference) if reference else None, allowed, least)
 
     subject = " against ".join(f"{each.name} ({each.id})" for each in (result, reference) if each)
     subject += f", on {result.plan.dataset.label}" if result.plan and result.plan.dataset else ""

@@ -15,7 +15,11 @@ Checkpoint = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="A state_dict, a safetensors file or an ONNX graph.")
 ]
 Track = Annotated[str, typer.Option(help=f"One of {', '.join(BUILT_IN)}, or a track of your own.")]
-Profile = Annotated[str, typer.Option(help="smoke, quick or full: 16, 64 or 1,500 samples for each seed.")]
+Protocol = Annotated[str | None, typer.Option(help="What is measured.  [default: lcanets]")]
+Profile = Annotated[
+    str | None,
+    typer.Option(help="smoke, quick, medium or full: 16, 64, 320 or 1,500 samples a seed.  [default: quick]"),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="What the file does not record, such as mean=0.485,0.456,0.406."),

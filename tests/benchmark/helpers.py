@@ -44,6 +44,7 @@ def batch_of(dataset, indices):
 def measure(model, dataset, family, samples, seeds=(0,), shard_size=None, batch_size=None, paper_exact=False):
     """One family, with no audit to follow it."""
     plan = Plan.of(dataset.track, "smoke", samples=samples, seeds=seeds, only=[family], paper_exact=paper_exact)
+    plan = plan.keeping([family])
     classifier, size = Classifier(model, dataset, CPU, batch_size), shard_size or samples
     shards = [Shard(family, start, min(start + size, samples)) for start in range(0, samples, size)]
     return Measurements.of(plan, (run_shard(classifier, dataset, plan, shard).measured for shard in shards))

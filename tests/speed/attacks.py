@@ -16,7 +16,8 @@ from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS, PGD_SETTINGS
 from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.network import Normalize
-from lcabench.benchmark.protocols.protocol import BANDITS, PGD
+from lcabench.benchmark.protocols.families.bandits import BANDITS
+from lcabench.benchmark.protocols.families.pgd import PGD
 from tests.speed.harness import Case, Run, report
 from tests.speed.workload import Workload, checkpoint
 

@@ -13,7 +13,7 @@ from torchvision.transforms import GaussianBlur, RandomErasing
 from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.protocols.protocol import CIFAR10C, CORRUPTION
+from lcabench.benchmark.protocols.families.corruptions import CIFAR10C, CORRUPTION
 from tests.speed.harness import Case, Run, report
 from tests.speed.workload import Workload, checkpoint
 

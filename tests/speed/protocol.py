@@ -16,7 +16,10 @@ from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS, PGD_SETTINGS
 from lcabench.benchmark.checkpoints.loading import load_model
 from lcabench.benchmark.data import cifar10c
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.protocols.protocol import BANDITS, CIFAR10C, CLEAN, CORRUPTION, PGD
+from lcabench.benchmark.protocols.families.bandits import BANDITS
+from lcabench.benchmark.protocols.families.clean import CLEAN
+from lcabench.benchmark.protocols.families.corruptions import CIFAR10C, CORRUPTION
+from lcabench.benchmark.protocols.families.pgd import PGD
 from tests.speed.attacks import with_torchattacks
 from tests.speed.harness import Case, Run, report
 from tests.speed.lca import altered, as_lcapt

@@ -9,8 +9,9 @@ from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.evaluation.runner import run_shard
+from lcabench.benchmark.protocols.family import STANDING
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.shards import STANDING, Shard
+from lcabench.benchmark.protocols.shards import Shard
 
 CHECKPOINTS = Path(__file__).parents[3] / "shared" / "checkpoints"
 

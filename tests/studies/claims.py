@@ -15,8 +15,8 @@ import numpy as np
 from lcabench import evaluate, load_model
 from lcabench.benchmark.pretrained import references
 from lcabench.benchmark.results.document import Result, Scores
-from lcabench.benchmark.results.measurements import Measurements
-from lcabench.benchmark.results.statistics import Difference, paired
+from lcabench.benchmark.results.packing import unpack
+from lcabench.benchmark.results.statistics import Difference
 from lcabench.benchmark.training.recipes import get_recipe
 
 PAGE = Path(__file__).parents[2] / "docs" / "claims.md"
@@ -54,7 +54,7 @@ def result_of(model, run):
 
 @cache
 def measurements(model, run):
-    return Measurements.unpack(result_of(model, run))
+    return unpack(result_of(model, run))
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,14 @@ class Score:
         columns = [self.chosen(cell) for cell in measured.plan.family(self.family).cells]
         return measured.counted[self.family][..., columns].mean(axis=2)
 
+    def of(self, model):
+        return measurements(model, self.run).score(self.table(model), self.family)
+
     def best(self, models):
-        return max(models, key=lambda model: self.table(model).mean())
+        return max(models, key=lambda model: self.of(model).mean)
 
     def gap(self, ahead, behind):
-        difference = paired(self.table(ahead) - self.table(behind), measurements(ahead, self.run).plan.indices)
-        return f"{self.title}: {title(ahead)} minus {title(behind)}", difference
+        return f"{self.title}: {title(ahead)} minus {title(behind)}", self.of(ahead).minus(self.of(behind))
 
 
 def corrupted(name):
@@ -121,8 +123,7 @@ def title(model):
 
 
 def lost_to_contrast(model):
-    measured = measurements(model, "cifar10c")
-    lost = paired(measured.by_sample["clean"] - CONTRAST.table(model), measured.plan.indices)
+    lost = Score("Clean", "cifar10c", "clean").of(model).minus(CONTRAST.of(model))
     return f"{title(model)}: clean minus contrast 5", lost
 
 
@@ -173,7 +174,7 @@ def sections():
     tested, scores = claims(), (CLEAN, CIFAR10C, CONTRAST, PGD)
 
     def cell(score, model):
-        estimate = measurements(model, score.run).estimate(score.table(model))
+        estimate = score.of(model).estimate()
         return f"{100 * estimate.accuracy:.1f} ({100 * estimate.low:.1f} to {100 * estimate.high:.1f})"
 
     heading = ("Difference, in points", "Claimed", "Ours", "95% interval", "Verdict")

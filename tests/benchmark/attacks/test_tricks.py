@@ -15,10 +15,10 @@ from lcabench.benchmark.attacks.unmasking import Unmasked
 from lcabench.benchmark.data.tracks import DIGITS
 from lcabench.benchmark.evaluation.runner import run_shard
 from lcabench.benchmark.pretrained.examples import EXAMPLES
+from lcabench.benchmark.protocols.families.audit import AUDIT
+from lcabench.benchmark.protocols.family import STANDING
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import AUDIT
-from lcabench.benchmark.protocols.shards import STANDING, Shard
-from lcabench.benchmark.results.findings import findings
+from lcabench.benchmark.protocols.shards import Shard
 from lcabench.benchmark.results.measurements import Measurements
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 
@@ -48,7 +48,7 @@ def reversed_gradient(x):
 
 
 def checks(model, digits):
-    return {finding.check for finding in findings(measure(model, digits, "pgd", samples=24))}
+    return {finding.check for finding in measure(model, digits, "pgd", samples=24).findings()}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_the_shipped_models_set_off_nothing(digits, name):
 
 
 def test_resnet20_sets_off_nothing(cifar10, resnet20):
-    assert not findings(measure(resnet20, cifar10, "pgd", samples=24))
+    assert not measure(resnet20, cifar10, "pgd", samples=24).findings()
 
 
 @pytest.mark.parametrize(("lead", "fires"), [(1, False), (6, True)])
@@ -79,7 +79,7 @@ def test_bandits_beating_pgd_fires_only_beyond_chance(lead, fires):
     for table in measurements.outcomes.values():
         table[:] = -1
     measurements.outcomes["bandits"][0, :lead, 0] = 100
-    assert [finding.check for finding in findings(measurements)] == ["bandits_beats_pgd"] * fires
+    assert [finding.check for finding in measurements.findings()] == ["bandits_beats_pgd"] * fires
 
 
 @pytest.mark.parametrize(

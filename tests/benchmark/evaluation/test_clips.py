@@ -8,10 +8,10 @@ from torch import nn
 from lcabench import evaluate
 from lcabench.benchmark.attacks import audit
 from lcabench.benchmark.attacks.classifier import Classifier
+from lcabench.benchmark.attacks.norms import Budget
 from lcabench.benchmark.data import datasets, preparation
 from lcabench.benchmark.data.tracks import HMDB51
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import AUDIT
 from lcabench.benchmark.protocols.shards import MAX_VALUES, split
 from tests.benchmark.helpers import CPU, Wrapped, batch_of
 from tests.media import ColourReader, solid, write_video
@@ -36,16 +36,16 @@ def test_masked_gradients_on_video_are_audited_in_linf(colours):
         patch.setattr(audit, "AUDIT_SETTINGS", type(audit.AUDIT_SETTINGS)(apgd_steps=5, square_queries=10))
         result = evaluate(model, "colours", "smoke", seeds=[0], only="pgd", progress=False)
     assert result.plan.audit == "required"
-    correct = {family: [row.correct for row in result.results if row.family == family] for family in ("pgd", "audit")}
+    correct = {name: [row.correct for row in result.results if row.family == name] for name in result.plan.hashes}
     # Nine of the twelve clips lead by 12 levels, so 8 up and 8 down is enough, and 4 is not.
-    assert correct == {"pgd": [12] * 5, "audit": [12, 12, 12, 12, 3]}
+    assert correct == {"pgd": [12] * 5, "full_audit": [12, 12, 12, 12, 3]}
     assert result.scores.families["audit"].accuracy == 3 / 12
 
 
 @pytest.mark.parametrize("attack", [audit._square, lambda *given: audit._apgd(*given, audit.log_odds_of_error)])
 def test_the_audits_attacks_break_a_clip_on_their_own(colours, attack):
     classifier, batch = Classifier(READER, colours, CPU), batch_of(colours, [1, 5])
-    found = attack(classifier, batch, AUDIT.cells[0])
+    found = attack(classifier, batch, Budget("linf", 8 / 255))
     assert classifier.correct(batch).all()
     assert not classifier.correct(batch.at(found)).any()
     assert (found - batch.pixels).abs().max() <= 8.001 / 255
@@ -66,5 +66,5 @@ def test_large_samples_come_in_small_calls_and_shards(tmp_path, empty_home):
     sizes.clear()
     classifier.gradient(batch_of(dataset, [0]), audit.log_odds_of_error)
     assert sizes == [2] * 5
-    shards = split(Plan.of(dataset.track, "quick"), seconds_per_pass=1e-9)
-    assert max(map(len, shards)) * 3 * dataset.images[0].size <= MAX_VALUES
+    shards = split(plan := Plan.of(dataset.track, "quick"), seconds_per_pass=1e-9)
+    assert max(len(shard) * plan.lines(shard.family) for shard in shards) * dataset.images[0].size <= MAX_VALUES

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from lcabench import evaluate
-from lcabench.benchmark.errors import InputError
+from lcabench import InputError, evaluate
+from lcabench.benchmark.data.tracks import CIFAR10
+from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results.document import Result
-from lcabench.benchmark.results.measurements import Measurements
-from tests.benchmark.helpers import linear_model
+from lcabench.benchmark.results.packing import unpack
+from tests.benchmark.helpers import Wrapped, linear_model
 
 
 def test_resnet20_gets_its_published_accuracy(resnet20):
@@ -20,20 +21,59 @@ def test_resnet20_gets_its_published_accuracy(resnet20):
 def test_a_result_holds_every_cell_and_the_scores_follow_from_them(digits):
     model = linear_model()
     result = evaluate(model, "digits", "smoke", progress=False)
-    assert len(result.results) == 3 * (1 + 9 + 9 + 3)
+    assert len(result.results) == 3 * (1 + 9 + 9 + 9 + 3)
     assert {row.total for row in result.results} == {16}
 
     for row in result.results[:3]:
         chosen = np.random.RandomState(row.seed).permutation(597)[:16]
         answers = model(torch.from_numpy(digits.pixels(chosen))).argmax(1).numpy()
         assert (row.family, row.severity, row.correct) == ("clean", 0, (answers == digits.labels[chosen]).sum())
-    means = {
-        family: np.mean([row.correct / row.total for row in result.results if row.family == family])
-        for family in ("corruption", "pgd", "bandits")
-    }
-    assert {family: result.scores.families[family].accuracy for family in means} == pytest.approx(means)
-    assert result.scores.overall.accuracy == pytest.approx(np.mean(list(means.values())))
-    assert Measurements.unpack(Result.model_validate_json(result.model_dump_json())).rows() == result.results
+    scores = {name: score.accuracy for name, score in result.scores.families.items()}
+    assert result.scores.overall.accuracy == pytest.approx((scores["corruption"] + scores["worst_case"]) / 2)
+    answers, clean = (
+        model(torch.from_numpy(digits.pixels(slice(None)))).argmax(1).numpy(),
+        result.scores.families["clean"],
+    )
+    assert clean.low == clean.accuracy == clean.high == (answers == digits.labels).mean()
+    assert unpack(Result.model_validate_json(result.model_dump_json())).rows() == result.results
+
+
+def test_without_the_clean_family_a_score_is_the_mean_of_its_rows():
+    result = evaluate(linear_model(), "digits", "smoke", only="corruption,worst_case", progress=False)
+    assert (result.survey, list(result.plan.hashes)) == (None, ["corruption", "worst_case", "pgd"])
+    for name, score in result.scores.families.items():
+        rows = [row.correct / row.total for row in result.results if row.family == name]
+        assert score.accuracy == pytest.approx(np.mean(rows))
+
+
+def test_a_few_samples_of_ones_own_choice_are_not_followed_by_a_pass_over_everything():
+    assert Plan.of(CIFAR10, samples=1000, only=["clean"]).survey is None
+    assert Plan.of(CIFAR10, samples=2).count("survey") < 1000
+    assert Plan.of(CIFAR10, samples=64).count("survey") == Plan.of(CIFAR10, "quick").count("survey") == 10_000
+
+
+def test_a_loaded_model_is_evaluated_on_its_own_track(digits_resnet):
+    for model in (digits_resnet, Wrapped(digits_resnet)):
+        assert evaluate(model, samples=1, only="clean", progress=False).track == "digits"
+
+
+def test_inference_mode_changes_no_outcome(digits_resnet):
+    def outcomes(model):
+        return evaluate(model, "digits", samples=4, only="clean,worst_case", progress=False).outcomes
+
+    expected = outcomes(digits_resnet)
+    with torch.inference_mode():
+        assert outcomes(digits_resnet) == outcomes(copy.deepcopy(digits_resnet)) == expected
+
+
+def test_a_bfloat16_module_is_judged_in_float32_and_left_as_it_was():
+    narrow = linear_model().bfloat16()
+    ours, widened = (
+        evaluate(model, "digits", samples=8, only="clean,pgd", progress=False).outcomes
+        for model in (narrow, copy.deepcopy(narrow).float())
+    )
+    assert ours == widened
+    assert narrow[1].weight.dtype == torch.bfloat16
 
 
 def test_the_callers_choice_of_precision_changes_no_outcome_and_is_left_as_it_was(request):

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from lcabench import load_model
+from lcabench.benchmark.attacks import pgd
 from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.attacks.proposal import Proposal
 from lcabench.benchmark.errors import InputError
@@ -17,7 +18,7 @@ def noisy(model, sigma=0.5):
     return Wrapped(model, after=lambda logits: logits + sigma * torch.randn_like(logits))
 
 
-@pytest.mark.parametrize("family", ["clean", "corruption", "pgd", "bandits"])
+@pytest.mark.parametrize("family", ["clean", "corruption", "pgd", "worst_case", "bandits"])
 def test_counts_do_not_depend_on_batch_or_shard_size(digits, digits_resnet, family):
     whole = measure(digits_resnet, digits, family, samples=12, seeds=(0, 1))
     pieces = measure(digits_resnet, digits, family, samples=12, seeds=(0, 1), shard_size=7, batch_size=11)
@@ -98,12 +99,12 @@ def test_a_batch_that_does_not_fit_is_halved_until_it_does(digits):
 
 @pytest.mark.parametrize("cheat", [lambda pixels: 1 - pixels, lambda pixels: pixels - 1e-3])
 def test_an_attack_cannot_leave_its_budget_or_the_pixel_range(digits, monkeypatch, cheat):
-    monkeypatch.setattr(runner, "pgd", lambda _, batch, *__, **___: Proposal(cheat(batch.pixels), batch.labels))
+    monkeypatch.setattr(pgd, "pgd", lambda _, batch, *__, **___: Proposal(cheat(batch.pixels), batch.labels))
     with pytest.raises(RuntimeError, match="outside its budget"):
         measure(linear_model(), digits, "pgd", 4)
 
 
-def test_every_adversarial_exhibit_reproduces_its_misclassification(digits, digits_resnet):
+def test_every_adversarial_image_reproduces_its_misclassification(digits, digits_resnet):
     plan, classifier = Plan.of(digits.track, "smoke"), Classifier(digits_resnet, digits, CPU)
     for family in ("pgd", "bandits"):
         kept_images = runner.run_shard(classifier, digits, plan, Shard(family, 0, 16)).kept_images

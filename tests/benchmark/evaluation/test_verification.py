@@ -13,8 +13,10 @@ from lcabench.benchmark.evaluation.verification import verify
 from lcabench.benchmark.models.description import VOneFrontend
 from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.models.presets import describe_resnet
-from lcabench.benchmark.protocols.shards import STANDING
-from lcabench.benchmark.results import result_files
+from lcabench.benchmark.protocols.families.bandits import BANDITS
+from lcabench.benchmark.protocols.families.survey import Column
+from lcabench.benchmark.protocols.family import STANDING
+from lcabench.benchmark.results import packing, result_files
 from lcabench.benchmark.results.confirmation import Tolerance, compare
 from lcabench.benchmark.results.measurements import Measurements
 
@@ -32,9 +34,8 @@ def weights(exported):
 def forged(result, measured):
     """A result that agrees with itself in everything, so that only a rerun can expose it."""
     measured = Measurements(measured.plan, measured.labels, measured.symptoms, measured.outcomes)
-    figures = {"results": measured.rows(), "scores": measured.scores(), "outcomes": measured.packed()}
-    record = result_files.record_of(measured, False, 1, None)
-    return result.model_copy(update=figures | {"plan": measured.plan, "record": record})
+    record = packing.record_of(measured, False, 1, None)
+    return result.model_copy(update=packing.figures_of(measured) | {"record": record})
 
 
 def failed(report):
@@ -47,15 +48,22 @@ def test_an_honest_result_is_confirmed(result, weights, exported_with_record):
     report = verify(result, weights, samples=3, progress=False)
     assert report.confirmed
     counts = {each.family: (each.agreeing, each.outcomes) for each in report.families}
-    assert counts == {"clean": (9, 9), "corruption": (81, 81), "pgd": (81, 81), "bandits": (27, 27)}
+    sizes = {"clean": 9, "survey": 9, "corruption": 81, "worst_case": 81, "pgd": 81, "bandits": 27}
+    assert counts == {name: (size, size) for name, size in sizes.items()}
 
 
-@pytest.mark.parametrize("family", ["corruption", "pgd", "bandits"])
+@pytest.mark.parametrize("family", ["corruption", "worst_case", "pgd", "bandits"])
 def test_doctored_outcomes_are_caught_in_a_short_prefix(result, weights, family):
     measured = result_files.measurements_of(result)
     measured.outcomes[family][..., -3:] = STANDING
     report = verify(forged(result, measured), weights, samples=4, only=["clean", family], progress=False)
     assert (report.confirmed, failed(report)) == (False, [family])
+
+
+def test_a_doctored_survey_is_caught(result, weights):
+    measured = result_files.measurements_of(result)
+    measured.outcomes["survey"][..., Column.LEVEL] += 40
+    assert failed(verify(forged(result, measured), weights, samples=4, only=["clean"], progress=False)) == ["survey"]
 
 
 def test_doctored_figures_are_caught_without_a_rerun(result, weights):
@@ -98,7 +106,7 @@ def test_a_required_audit_is_rerun_and_cannot_be_left_out(digits, digits_resnet,
     model = load_model(export_model(flat, path))
     result = evaluate(model, "digits", samples=2, only="pgd", progress=False, record=True)
     assert result.plan.audit == "required"
-    for only in (None, ["audit"]):
+    for only in (None, ["full_audit"]):
         assert verify(result, path, samples=1, only=only, progress=False).confirmed
 
     measured = result_files.measurements_of(result)
@@ -131,13 +139,13 @@ def test_searches_may_wander_but_not_one_way():
     for _ in range(300):
         recorded = searches(random)
         rerun = np.where(random.random(recorded.shape) < 0.15, searches(random), recorded)
-        alarms += not compare("bandits", recorded, rerun).confirmed
+        alarms += not compare(BANDITS, recorded, rerun).confirmed
         raised = np.where(random.random(recorded.shape) < 0.15, STANDING, recorded)
-        catches += not compare("bandits", raised, rerun).confirmed
+        catches += not compare(BANDITS, raised, rerun).confirmed
     assert alarms <= 3
     assert catches >= 295
-    assert not compare("bandits", searches(random), searches(random)).confirmed
-    assert compare("bandits", searches(random), searches(random), other_noise=True).confirmed
+    assert not compare(BANDITS, searches(random), searches(random)).confirmed
+    assert compare(BANDITS, searches(random), searches(random), other_noise=True).confirmed
 
 
 def test_the_same_arithmetic_excuses_only_near_ties():
@@ -146,5 +154,5 @@ def test_the_same_arithmetic_excuses_only_near_ties():
     for raised, confirmed in ((2, True), (3, False)):
         recorded = rerun.copy()
         recorded[(*fallen[:raised].T, 0)] = STANDING
-        agreement = compare("bandits", recorded, rerun)
+        agreement = compare(BANDITS, recorded, rerun)
         assert (agreement.tolerance, agreement.fell, agreement.confirmed) == (Tolerance.NEAR_TIES, raised, confirmed)

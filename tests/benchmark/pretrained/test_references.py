@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from lcabench import load_model
+from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.evaluation.verification import verify
 from lcabench.benchmark.pretrained import references
+from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results import result_files
 from lcabench.benchmark.results.statistics import Difference
 from lcabench.benchmark.training.recipes import get_recipe
@@ -25,12 +27,16 @@ def test_a_reference_is_its_recipes_model_and_every_result_is_of_its_weights(nam
     digests = {claims.result_of(name, run).model.weights_sha256 for run in ("quick", *claims.RUNS)}
     assert card.description == result.model.description == get_recipe(name, "small").model
     assert digests == {card.weights_sha256}
-    assert result_files.measurements_of(result).plan == result.plan  # no family's hash has changed since
+    assert result_files.measurements_of(result).plan == Plan.of(CIFAR10, "quick")  # no family's hash has changed since
     assert not result.findings
     assert result.record.randomised == (name == "vonenet")
+    clean, overall = result.scores.families["clean"], result.scores.overall
+    assert (overall.high - overall.low) / 2 <= (0.02 if result.record.randomised else 0.012)
+    assert (clean.low == clean.high) == (not result.record.randomised) == (not result.scores.families["bandits"].caveat)
+    assert clean.accuracy == pytest.approx(claims.CLEAN.of(name).mean, abs=3e-4)
     # Two separate runs, of which one is a prefix of the other.
     quick, longer = (claims.measurements(name, run).standing["cifar10c"] for run in ("quick", "cifar10c"))
-    assert np.mean(quick != longer[:, :64]) < 1e-3
+    assert np.mean(quick != longer[:, : quick.shape[1]]) < 1e-3
 
 
 @pytest.mark.parametrize("name", ["resnet18-at-0.5", "lcanet-1.0", "krotov", "vonenet"])

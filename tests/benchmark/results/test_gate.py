@@ -1,64 +1,104 @@
+"""The error rates rest on two models' outcomes on the whole test set. Their study runs more trials."""
+
 import numpy as np
 import pytest
 
-from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
-from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.results.gate import Verdict, decide
+from lcabench import InputError
+from lcabench.benchmark.pretrained import references
+from lcabench.benchmark.protocols.family import STANDING
+from lcabench.benchmark.results import packing, result_files
+from lcabench.benchmark.results.gate import Verdict, decide, risk_shares
 from lcabench.benchmark.results.measurements import Measurements
+from tests.studies.whole_test_set import MODELS, SIZE, Truth, gate
 
 
-def simulated(plan, hardness, random, drop=0.0):
-    """A model whose skill on an image is half the image's hardness and half its own, with cells that go together."""
-    measurements = Measurements.of(plan, [])
-    for family, table in measurements.outcomes.items():
-        own = np.where(random.random(plan.test_size) < 0.3, random.random(plan.test_size), hardness)
-        levels = np.linspace(0.9, 0.2, table.shape[2]) - (drop if family == "pgd" else 0)
-        table[:] = np.where(own[plan.indices, None] < levels, -1, 0)
-    return measurements
-
-
-def verdicts(profile, trials, max_drop, drop=0.0):
-    random, plan, found = np.random.default_rng(0), Plan.of(CIFAR10, profile), []
-    for _ in range(trials):
-        hardness = random.random(plan.test_size)
-        model, baseline = simulated(plan, hardness, random, drop), simulated(plan, hardness, random)
-        found.append(decide(model, baseline, max_drop, {}).verdict)
-    return np.array(found)
-
-
-@pytest.mark.parametrize(("profile", "trials"), [("smoke", 300), ("quick", 300), ("full", 100)])
-def test_an_equally_good_model_is_seldom_failed_even_with_no_margin(profile, trials):
-    assert (verdicts(profile, trials, max_drop=0) == Verdict.FAILED).mean() <= 0.05
-
-
-@pytest.mark.parametrize(("profile", "drop"), [("smoke", 0.25), ("quick", 0.13), ("full", 0.05)])
-def test_each_profile_detects_the_drop_that_the_docs_state(profile, drop):
-    assert (verdicts(profile, 100, max_drop=2, drop=drop) == Verdict.FAILED).mean() >= 0.9
-
-
-def test_a_small_sample_is_undecided_where_a_large_one_passes():
-    assert (verdicts("smoke", 20, max_drop=2) == Verdict.UNDECIDED).mean() >= 0.9
-    assert (verdicts("full", 20, max_drop=2) == Verdict.PASSED).mean() >= 0.8
+@pytest.fixture(scope="module")
+def truth():
+    return Truth.of(next(iter(MODELS)))
 
 
 @pytest.fixture
-def model():
-    random = np.random.default_rng(1)
-    return simulated(Plan.of(DIGITS, "quick"), random.random(597), random)
+def model(truth):
+    return truth.evaluate("quick", np.arange(SIZE))
+
+
+def share(verdict, model, baseline, max_drop=2):
+    random = np.random.default_rng(0)
+    return np.mean([gate(model, baseline, random, max_drop)[0] == verdict for _ in range(40)])
+
+
+def test_an_equally_good_model_passes_and_is_seldom_failed_even_with_no_margin(truth):
+    assert share(Verdict.PASSED, truth, truth) >= 0.9
+    assert share(Verdict.FAILED, truth, truth, max_drop=0) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("family", "columns"), [("corruption", slice(None)), ("worst_case", slice(None)), ("worst_case", slice(4, 5))]
+)
+def test_a_drop_of_four_points_fails(truth, family, columns):
+    assert share(Verdict.FAILED, truth.weakened(family, 0.04, columns), truth) >= 0.9
+
+
+def test_a_drop_just_past_the_margin_seldom_passes(truth):
+    assert share(Verdict.PASSED, truth.weakened("corruption", 0.021), truth) <= 0.05
+
+
+def test_a_drop_at_a_headline_radius_cannot_hide_in_the_mean():
+    weaker, stronger = (
+        packing.unpack(result_files.read(references.available()[f"resnet18-at-{radius}"].result))
+        for radius in ("0.25", "1.0")
+    )
+    verdicts = {check.score: check.verdict for check in decide(weaker, stronger, 10, {}).checks}
+    assert (verdicts["pgd"], verdicts["pgd:linf:8/255"]) == (Verdict.PASSED, Verdict.FAILED)
+
+
+@pytest.mark.parametrize("looks", [1, 2, 4])
+def test_the_looks_spend_the_whole_risk_and_no_more(looks):
+    assert (len(risk_shares(looks)), sum(risk_shares(looks))) == (looks, pytest.approx(1))
 
 
 def test_a_model_passes_against_itself(model):
     assert decide(model, model, 0, {}).verdict == Verdict.PASSED
 
 
-@pytest.mark.parametrize(("floor", "verdict"), [(30, Verdict.PASSED), (55, Verdict.UNDECIDED), (80, Verdict.FAILED)])
-def test_floors(model, floor, verdict):
-    assert decide(model, None, 2, {"pgd": floor}).verdict == verdict
+@pytest.mark.parametrize("name", ["pgd", "overall", "pgd:linf:2/255", "pgd:l2:.250", "cifar10c:fog:5"])
+def test_floors(model, name):
+    value = decide(model, None, 2, {name: 0}).checks[0].value
+    verdicts = [decide(model, None, 2, {name: value + change}).verdict for change in (-9, 0, 9)]
+    assert verdicts == [Verdict.PASSED, Verdict.UNDECIDED, Verdict.FAILED]
+
+
+def test_a_cells_floor_is_about_that_cell(model):
+    (check,) = decide(model, None, 2, {"cifar10c:fog:5": 0}).checks
+    assert check.value == pytest.approx(100 * model.scores().curves["cifar10c"]["fog"][4].accuracy)
+
+
+def test_an_exact_score_on_its_floor_passes(truth, model):
+    assert decide(model, None, 2, {"clean": round(100 * truth.accuracy("clean"), 2)}).verdict == Verdict.PASSED
+
+
+@pytest.mark.parametrize("name", ["pgd:linf:8", "pgd:linf:1/0", "pgd:l1:0.5", "pgd:"])
+def test_an_unknown_cell_is_refused_with_the_choices(model, name):
+    with pytest.raises(InputError, match=r"Choose from pgd:linf:0\.5/255"):
+        decide(model, None, 2, {name: 10})
 
 
 def test_a_family_cannot_escape_by_being_left_out(model):
-    partial = Measurements.of(Plan.of(DIGITS, "quick", only=["clean"]), [])
-    partial.outcomes["clean"][:] = -1
-    with pytest.raises(InputError, match="corruption, pgd, bandits results have no counterpart"):
-        decide(partial, model, 2, {})
+    with pytest.raises(InputError, match="corruption, cifar10c, worst_case, pgd, bandits results have no counterpart"):
+        decide(model.within(model.plan.keeping(["clean"])), model, 2, {})
+
+
+def audited(model, audit, stands):
+    measured = Measurements.of(model.plan.with_audit(audit), model.as_shards())
+    for family in measured.plan.families:
+        if family.audit:
+            measured.outcomes[family.name][:] = STANDING if stands else 0
+    return measured
+
+
+@pytest.mark.parametrize("baseline_audit", [None, "requested", "required"])
+def test_a_required_audits_wins_count_whatever_audit_the_baseline_had(model, baseline_audit):
+    decision = decide(audited(model, "required", False), audited(model, baseline_audit, True), 2, {})
+    failed = {check.score for check in decision.checks if check.verdict == Verdict.FAILED}
+    assert {"worst_case", "pgd"} <= failed
+    assert "corruption" not in failed

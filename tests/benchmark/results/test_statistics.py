@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from lcabench.benchmark.results.statistics import estimate, paired
+from lcabench.benchmark.results.statistics import Score
 
 SEEDS = (0, 1, 2)
+
+
+def estimate(scores, units, seeds):
+    return Score.plain(scores, units, seeds).estimate()
+
+
+def paired(changes, units):
+    return Score.plain(changes, units, SEEDS).minus(Score.plain(0 * changes, units, SEEDS))
 
 
 @pytest.mark.parametrize("correct", [0, 1, 17, 48])
@@ -59,7 +67,7 @@ def test_intervals_over_recordings_cover_the_truth(truth, recordings):
         drawn = np.stack([random.permutation(len(units))[:1500] for _ in SEEDS])
         right = random.random(len(units)) < random.beta(truth / 2, (1 - truth) / 2, recordings)[units]
         changes = random.choice([1.0, -1.0, 0.0], recordings, p=[0.1, 0.02, 0.88])[units]
-        score = estimate(right[drawn].astype(float), units[drawn], SEEDS, grouped=True)
-        gain = paired(changes[drawn], units[drawn], grouped=True)
+        score = estimate(right[drawn].astype(float), units[drawn], SEEDS)
+        gain = paired(changes[drawn], units[drawn])
         covered.append((score.low <= truth <= score.high, gain.low <= 0.08 <= gain.high))
     assert np.mean(covered, axis=0).min() >= 0.93

@@ -1,12 +1,15 @@
-"""The checks that every evaluation gets, as pure functions of what it measured. Imports no torch."""
+"""The checks for masked gradients, as pure functions of what an evaluation has measured."""
 
 from math import sqrt
+from typing import TYPE_CHECKING
 
 from lcabench.benchmark.attacks.settings import Symptom
-from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import BANDITS, PGD, REFERENCE_RADII
-from lcabench.benchmark.results.document import Finding
-from lcabench.benchmark.results.measurements import Measurements
+from lcabench.benchmark.protocols.families.bandits import BANDITS
+from lcabench.benchmark.protocols.families.pgd import PGD
+from lcabench.benchmark.protocols.protocol import Finding
+
+if TYPE_CHECKING:
+    from lcabench.benchmark.results.measurements import Measurements
 
 # Each check fires when more than this share of the samples shows its symptom.
 _CHECKS = {
@@ -25,16 +28,17 @@ _CHECKS = {
         "PGD fails on {share} of the samples even with no limit on its change, which no robustness explains.",
     ),
 }
+STANDARD_ERRORS = 2  # by which Bandits must beat PGD for chance not to explain it
 
 
-def findings(measurements: Measurements) -> list[Finding]:
+def masking_checks(measurements: "Measurements") -> list[Finding]:
     """None are given until the families that they rest on are complete."""
     if not measurements.complete(PGD.name):
         return []
     found = [
         Finding(check=str(symptom.name).lower(), explanation=sentence.format(share=f"{share:.0%}"))
         for symptom, (tolerated, sentence) in _CHECKS.items()
-        if (share := (measurements.symptoms & symptom != 0).mean()) > tolerated
+        if (share := (measurements.symptoms_of(PGD) & symptom != 0).mean()) > tolerated
     ]
     if measurements.complete(BANDITS.name) and (lead := _black_box_lead(measurements)):
         explanation = f"At 8/255 Bandits, with no gradients, beats PGD by {100 * lead:.0f} points, so they mislead."
@@ -42,16 +46,10 @@ def findings(measurements: Measurements) -> list[Finding]:
     return found
 
 
-def next_plan(measurements: Measurements, audit_requested: bool) -> Plan:
-    """The plan, with the audit that its finished families call for, if any."""
-    plan = measurements.plan
-    if findings(measurements) and not plan.paper_exact:
-        return plan.with_audit("required")
-    return plan.with_audit("requested" if audit_requested else None)
-
-
-def _black_box_lead(measurements: Measurements) -> float:
-    """The share of samples by which Bandits beats PGD, or 0 if chance explains it."""
-    white, black = (measurements.at_radius(family, "linf", REFERENCE_RADII["linf"]) for family in (PGD, BANDITS))
+def _black_box_lead(measurements: "Measurements") -> float:
+    """The share of samples by which Bandits beats PGD at the radius that both have, or 0 if chance explains it."""
+    white, black = (measurements.standing_like(BANDITS.cells[0], family.name) for family in (PGD, BANDITS))
+    assert white is not None
+    assert black is not None
     lead, disagreements = (white - black).sum(), (white != black).sum()
-    return float(lead / white.size) if lead >= 2 * sqrt(disagreements) else 0
+    return float(lead / white.size) if lead >= STANDARD_ERRORS * sqrt(disagreements) else 0

@@ -1,0 +1,1 @@
+"""The families, each with the function that measures it."""

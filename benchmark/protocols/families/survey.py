@@ -1,0 +1,50 @@
+"""The clean family's pass over the whole test set, which sharpens every other score."""
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+from lcabench.benchmark.protocols.family import Condition, Family
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from lcabench.benchmark.evaluation.runner import ShardRun
+
+# A distance is stored as a level: MIDDLE + STEPS * asinh(distance / FINEST), so a level is a step of about 3%.
+MIDDLE, STEPS, FINEST = 1024, 32, 1e-3
+UNIT_LIMIT = 2**15  # recordings past this share a number with another, which can only widen an interval
+
+
+class Column(IntEnum):
+    OUTCOME = 0
+    LEVEL = 1  # above MIDDLE on the right side of the decision boundary
+    RECORDING = 2  # on video; otherwise 0
+    RANDOMISED = 3  # 1 if the model might have answered otherwise
+
+
+def _measure(run: "ShardRun") -> list["Tensor"]:
+    """Each sample's distance to the decision boundary, if the model were linear: its margin over its slope."""
+    import torch
+
+    from lcabench.benchmark.attacks.losses import margin
+    from lcabench.benchmark.attacks.norms import L2
+
+    logits, gradient = run.classifier.gradient(run.clean_batch, margin)
+    margins = margin(logits, run.labels)
+    distances = (margins.abs() / L2.length(gradient).flatten()).nan_to_num(0)
+    steps = (STEPS * (distances / FINEST).asinh()).clamp(1, MIDDLE - 1).round().long()
+    right = margins > 0 if run.classifier.randomised else run.correct
+    recordings = torch.from_numpy(run.recordings % UNIT_LIMIT).to(run.labels)
+    randomised = torch.full_like(run.labels, run.classifier.randomised)
+    return [run.clean_outcomes, MIDDLE + torch.where(right, steps, -steps), recordings, randomised]
+
+
+SURVEY = Family(
+    "survey",
+    "Whole test set",
+    "One pass with a gradient over the whole test set.",
+    _measure,
+    passes=3,
+    conditions=(Condition("survey", "Survey", "column", tuple(map(int, Column))),),
+    draws="test set",
+)
