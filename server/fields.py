@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from lcabench.benchmark.data.tracks import BUILT_IN, get_track
-from lcabench.benchmark.protocols.protocol import PROFILES, get_profile
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 TrackName = Annotated[
@@ -13,7 +13,11 @@ TrackName = Annotated[
     AfterValidator(lambda name: get_track(name).name),
     Field(description="One of the tracks that `GET /protocol` lists.", examples=list(BUILT_IN)),
 ]
-ProfileName = Annotated[str, AfterValidator(get_profile), Field(json_schema_extra={"enum": list(PROFILES)})]
+ProfileName = Annotated[
+    str,
+    AfterValidator(DEFAULT_PROTOCOL.profile_name),
+    Field(json_schema_extra={"enum": list(DEFAULT_PROTOCOL.profiles)}),
+]
 
 
 class Page(BaseModel):

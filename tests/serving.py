@@ -21,7 +21,9 @@ from lcabench.benchmark.data.files import data_folder
 from lcabench.benchmark.data.tracks import FIXED
 from lcabench.benchmark.models.description import ModelCard
 from lcabench.benchmark.pretrained.examples import EXAMPLES
-from lcabench.benchmark.protocols.shards import STANDING, Measured
+from lcabench.benchmark.protocols.families import survey
+from lcabench.benchmark.protocols.family import STANDING
+from lcabench.benchmark.protocols.shards import Measured
 from lcabench.benchmark.results.document import Inspection
 from lcabench.benchmark.training.recipes import get_recipe
 from lcabench.server.accounts import tokens, users
@@ -109,13 +111,20 @@ def settle(service, lease, skill=0.6, symptoms=0):
             found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software={}, portrait=None)
             service.storage.discard_upload(evaluation.id)
             return evaluations.record_inspection(session, evaluation, found, converted)
-        plan = evaluation.plan
-        images, cells = plan.indices[:, job.shard.positions], len(plan.family(job.family).cells)
-        hardness = np.random.default_rng(cells).random((plan.test_size, cells))[images]
-        outcomes = np.where(hardness < skill, STANDING, 7).astype(np.int16)
-        noted = np.full(images.shape, symptoms if job.family == "pgd" else 0, np.int16)
-        measured = Measured(job.shard, (images % 10).astype(np.int16), noted, outcomes)
+        measured = made_up(evaluation.plan, job.shard, skill, symptoms)
         return evaluations.record_shard(session, evaluation, job, measured, [])
+
+
+def made_up(plan, shard, skill, symptoms):
+    family, images = plan.family(shard.family), plan.drawn(shard.family)[:, shard.positions]
+    cells = 1 if family is plan.survey else len(family.cells)
+    hardness = np.random.default_rng(cells).random((plan.test_size, cells))[images]
+    outcomes = np.where(hardness < skill, STANDING, 7)
+    if family is plan.survey:
+        level = survey.MIDDLE + np.ceil(100 * (skill - hardness))
+        outcomes = np.dstack([outcomes, level, 0 * level, 0 * level])
+    noted = np.full(images.shape, symptoms & family.symptoms, np.int16)
+    return Measured(shard, (images % 10).astype(np.int16), noted, outcomes.astype(np.int16))
 
 
 def simulate(service, **model):

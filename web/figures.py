@@ -7,22 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lcabench.benchmark.attacks.settings import BANDITS_SETTINGS
-from lcabench.benchmark.protocols.protocol import (
-    AUDIT,
-    BANDITS,
-    CIFAR10C,
-    CORRUPTION,
-    FAMILIES,
-    REQUIRED_AUDIT,
-    Condition,
-    Family,
-    applied,
-    score_title,
-)
-from lcabench.benchmark.protocols.shards import STANDING
+from lcabench.benchmark.protocols.family import STANDING, UNMEASURED, Cell, Condition, Family
+from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results.document import Scores
-from lcabench.benchmark.results.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.results.statistics import Estimate
 from lcabench.server.boards.leaderboard import Entry
 from lcabench.server.db.entries import Evaluation
@@ -31,6 +19,8 @@ from lcabench.web.palette import style_of
 LABEL_LENGTH = 40
 MAX_BANDS = 5  # more would hide the lines; the intervals still show on hovering
 MAX_NAMED = 16  # in a legend
+QUERY_STEP = 10
+PALE = "26"  # a band's opacity, in hexadecimal
 ACCURACY_AXIS = {"title": {"text": "Accuracy (%)"}, "range": [-3, 103]}
 
 Trace = dict[str, Any]
@@ -60,20 +50,21 @@ class Series:
 def sections(models: Sequence[Series]) -> list[Section]:
     """Every figure for these models, which share a track."""
     plan = models[0].measurements.plan
+    families = plan.rules.families_on(plan.track, plan.video)
+    having = {each: [model for model in models if each.name in model.measurements.plan.hashes] for each in families}
+    measured = [family for family in families if having[family] and family.conditions]
     found = [
-        Section(
-            score_title(family.name, plan.cifar10c)
-            + (", at RobustBench's radii" if family == applied(AUDIT, plan.video) else ""),
-            [curve(having, family, condition) for condition in family.conditions],
-        )
-        for family in (applied(each, plan.video) for each in (*FAMILIES.values(), REQUIRED_AUDIT))
-        if (having := [model for model in models if family in model.measurements.plan.families])
+        Section(plan.title(family.name), [curve(having[family], family, each) for each in family.conditions])
+        for family in measured
     ]
-    radii = range(len(BANDITS.cells))
-    found.append(Section("Bandits, by queries", [against_queries(models, radius) for radius in radii]))
-    family = CIFAR10C if CIFAR10C in plan.families else CORRUPTION
-    title = f"{score_title(family.name, plan.cifar10c)}, by severity"
-    found.append(Section(title, [heatmap(model, family) for model in models]))
+    found += [
+        Section(f"{family.title}, by queries", [against_queries(having[family], family, each) for each in family.cells])
+        for family in measured
+        if family.queries
+    ]
+    if grids := [family for family in measured if family.on_board and not family.attack]:
+        largest = max(grids, key=lambda family: len(family.cells))
+        found.append(Section(f"{plan.title(largest.name)}, by severity", [heatmap(model, largest) for model in models]))
     drawn = [Section(section.title, [figure for figure in section.figures if figure.data]) for section in found]
     return [section for section in drawn if section.figures]
 
@@ -84,11 +75,12 @@ def curve(models: Sequence[Series], family: Family, condition: Condition) -> Fig
     for model in models:
         if not (levels := model.scores.curves.get(family.name, {}).get(condition.name)):
             continue
-        points = [model.scores.families["clean"], *levels] if "clean" in model.scores.families else levels
+        clean = model.scores.families.get(_unperturbed(model.measurements.plan))
+        points = [clean, *levels] if clean else levels
         severities = list(range(len(levels) + 1))[-len(points) :]
         edge = [100 * point.high for point in points] + [100 * point.low for point in reversed(points)]
         band = {"x": severities + severities[::-1], "y": edge, "fill": "toself", "mode": "none", "hoverinfo": "skip"}
-        bands.append(band | {"fillcolor": f"{style_of(model.evaluation.style).colour}26", "showlegend": False})
+        bands.append(band | {"fillcolor": f"{style_of(model.evaluation.style).colour}{PALE}", "showlegend": False})
         lines.append(_line(model.evaluation, severities, points))
     labels = ["clean", *(f"{level:g}" for level in condition.levels)]
     unit = condition.parameter.capitalize() + (f" (/{condition.denominator})" if condition.denominator > 1 else "")
@@ -98,17 +90,18 @@ def curve(models: Sequence[Series], family: Family, condition: Condition) -> Fig
     return Figure(f"{family.name}-{condition.name}-{len(condition.levels)}", condition.title, traces, layout)
 
 
-def against_queries(models: Sequence[Series], radius: int) -> Figure:
-    queries, lines = np.arange(0, BANDITS_SETTINGS.queries + 1, 10), []
+def against_queries(models: Sequence[Series], family: Family, cell: Cell) -> Figure:
+    assert family.queries is not None
+    queries, column, lines = np.arange(0, family.queries + 1, QUERY_STEP), family.cells.index(cell), []
     for model in models:
-        inspection, outcomes = model.evaluation.inspection, model.measurements.outcomes[BANDITS.name][..., radius]
+        inspection, outcomes = model.evaluation.inspection, model.measurements.outcomes[family.name][..., column]
         # A randomised model is judged only after the last query, so it has no such curve.
         if inspection and not inspection.randomised and (measured := outcomes != UNMEASURED).any():
             standing = [(outcomes == STANDING) | (outcomes > budget) for budget in queries]
-            points = [model.measurements.estimate(np.where(measured, each, np.nan)) for each in standing]
+            points = [model.measurements.estimate(np.where(measured, each, np.nan), family.name) for each in standing]
             lines.append(_line(model.evaluation, queries.tolist(), list(filter(None, points))) | {"mode": "lines"})
     layout = {"xaxis": {"title": {"text": "Queries"}}, "yaxis": ACCURACY_AXIS}
-    return Figure(f"queries-{radius + 1}", f"Bandits at {BANDITS.conditions[0].label(radius + 1)}", lines, layout)
+    return Figure(f"{family.name}-queries-{column + 1}", family.title_of(cell), lines, layout)
 
 
 def heatmap(model: Series, family: Family) -> Figure:
@@ -154,6 +147,11 @@ def clean_against_robust(entries: Sequence[Entry]) -> Figure:
     }
     layout |= {"showlegend": len(dots) <= MAX_NAMED}
     return Figure("clean-robust", "Clean against robust accuracy", dots, layout)
+
+
+def _unperturbed(plan: Plan) -> str:
+    """The name of the family that shows a model the samples as they are, or an empty one."""
+    return next((each.name for each in plan.families if not each.conditions and not each.only_video), "")
 
 
 def _line(evaluation: Evaluation, x: list[int], points: Sequence[Estimate]) -> Trace:

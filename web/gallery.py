@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import score_title
 from lcabench.benchmark.results.kept_images import KeptImage, kept_images_at
 
 
@@ -21,16 +20,15 @@ def gallery(plan: Plan, kept_images: Sequence[KeptImage]) -> dict[str, dict[str,
     track = plan.about
     strips: dict[str, dict[str, list[Picture]]] = {}
     for family in plan.families:
-        conditions = {condition.name: condition for condition in family.conditions}
         for cell in family.cells:
-            condition = conditions.get(cell.condition)
-            for image in kept_images_at(cell, kept_images)[:1]:
+            condition = family.condition_of(cell)
+            for image in kept_images_at(family, cell, kept_images)[:1]:
                 picture = Picture(
                     level=f"{condition.parameter} {condition.label(cell.severity)}" if condition else "unchanged",
                     png=base64.b64encode(image.picture(track.shape)).decode(),
                     truth=track.classes[image.label],
                     answer=track.classes[image.answer],
                 )
-                by_condition = strips.setdefault(score_title(family.name, plan.cifar10c), {})
+                by_condition = strips.setdefault(plan.title(family.name), {})
                 by_condition.setdefault((condition or family).title, []).append(picture)
     return strips

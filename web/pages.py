@@ -7,11 +7,11 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.checkpoints.settings import SETTINGS
-from lcabench.benchmark.data import cifar10c, datasets
+from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import FIXED, Track, all_tracks
 from lcabench.benchmark.pretrained.examples import EXAMPLES
-from lcabench.benchmark.protocols import protocol
 from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.benchmark.results.document import Status
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
 from lcabench.server.boards import comparisons, leaderboard, snapshots
@@ -124,8 +124,8 @@ def preview(request: Request, evaluation: Visible, session: Database, user: Visi
 
 @router.get("/protocol")
 def protocol_page(request: Request, user: Visitor) -> Response:
-    plans = [Plan.of(track, protocol.DEFAULT_PROFILE) for track in all_tracks().values() if track.test_size]
-    return render(request, "protocol.html", user, protocol=protocol, plans=plans, cifar10c_source=cifar10c.source())
+    plans = [Plan.of(track, None) for track in all_tracks().values() if track.test_size]
+    return render(request, "protocol.html", user, protocol=DEFAULT_PROTOCOL, plans=plans)
 
 
 def _to_download(session: Session) -> list[Track]:

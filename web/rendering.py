@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lcabench.benchmark.data.tracks import all_tracks, title_of
-from lcabench.benchmark.protocols.protocol import PROFILES, score_title
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.server.accounts import tokens
 from lcabench.server.api.dependencies import cookie_name
 from lcabench.server.db.accounts import User
@@ -56,10 +56,9 @@ _templates.filters |= {each.__name__: each for each in (percent, points, duratio
 _templates.globals |= {
     "all_tracks": all_tracks,
     "track_title": title_of,
-    "PROFILES": PROFILES,
+    "PROFILES": {name: each.samples for name, each in DEFAULT_PROTOCOL.profiles.items()},
     "PLOTLY_URL": PLOTLY_URL,
     "VERSION": version("lcabench"),
-    "score_title": score_title,
     "style_of": style_of,
 }
 

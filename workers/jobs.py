@@ -3,11 +3,12 @@
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from lcabench.benchmark.data import cifar10c
-from lcabench.benchmark.protocols.protocol import AUDIT, CIFAR10C
+from lcabench.benchmark.evaluation.preparation import prepare_shard
 from lcabench.benchmark.protocols.shards import Measured
+from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.runtime.home import cache_folder, make_folder
 from lcabench.server.db.entries import INSPECTION, Evaluation, JobState
 from lcabench.server.entries import evaluations, stored_files
@@ -95,12 +96,8 @@ class Jobs:
         plan, shard = evaluations.plan_of(lease.evaluation), lease.job.shard
         runner = self._runner(lease.evaluation, watch)
         started = time.monotonic()
-        if shard.family == CIFAR10C.name:  # the runner may read the regenerated images, but not write them
-            cifar10c.prepare(plan.indices[:, shard.positions].ravel())
-        request = Run(plan=plan, shard=shard)
-        if shard.family == AUDIT.name:
-            with self._service.sessions() as session:
-                request.still_open = evaluations.measurements(session, lease.evaluation).open_to_audit(shard).tolist()
+        still_open = prepare_shard(plan, shard, partial(self._measured_so_far, lease.evaluation))
+        request = Run(plan=plan, shard=shard, still_open=None if still_open is None else still_open.tolist())
         reply = runner.ask(request, watch)
         self.device = reply.device or self.device
         with leases.holding(self._service, lease) as (session, evaluation, job):
@@ -108,6 +105,10 @@ class Jobs:
             evaluations.record_shard(
                 session, evaluation, job, Measured.unpack(shard, reply.measured), reply.kept_images
             )
+
+    def _measured_so_far(self, evaluation: Evaluation) -> Measurements:
+        with self._service.sessions() as session:
+            return evaluations.measurements(session, evaluation)
 
     def _runner(self, evaluation: Evaluation, watch: Watch) -> Process:
         if self._warm and self._warm.evaluation_id == evaluation.id:

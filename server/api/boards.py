@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
-from lcabench.benchmark.data.tracks import Track, all_tracks
-from lcabench.benchmark.protocols import protocol
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.server.api.dependencies import Database, Member, Visitor
 from lcabench.server.api.downloads import CSV, TEX, attachment, gives
 from lcabench.server.boards import comparisons, exports, snapshots
 from lcabench.server.boards.leaderboard import Leaderboard, PagedSelection, Selection, leaderboard
+from lcabench.server.boards.protocols import ProtocolDocument, describe
 from lcabench.server.fields import ProfileName, TrackName
 
 router = APIRouter(tags=["Leaderboards"])
@@ -19,13 +19,6 @@ router = APIRouter(tags=["Leaderboards"])
 class Board(BaseModel):
     track: TrackName
     profile: ProfileName
-
-
-class Protocol(BaseModel):
-    seeds: tuple[int, ...] = protocol.SEEDS
-    profiles: dict[str, int] = protocol.PROFILES
-    families: list[protocol.Family] = list(protocol.FAMILIES.values())
-    tracks: list[Track]
 
 
 @router.get("/leaderboard")
@@ -76,5 +69,5 @@ def compare(id: Annotated[list[str], Query()], session: Database, visitor: Visit
 
 
 @router.get("/protocol")
-def get_protocol() -> Protocol:
-    return Protocol(tracks=list(all_tracks().values()))
+def get_protocol() -> ProtocolDocument:
+    return describe(DEFAULT_PROTOCOL)

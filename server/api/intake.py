@@ -9,7 +9,7 @@ from starlette.datastructures import FormData
 from lcabench.benchmark.checkpoints.settings import parse_settings
 from lcabench.benchmark.data.tracks import title_of
 from lcabench.benchmark.pretrained.examples import EXAMPLES
-from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.server.api import uploads
 from lcabench.server.api.uploads import File
 from lcabench.server.db.accounts import User
@@ -29,7 +29,7 @@ class SubmissionForm(Details, arbitrary_types_allowed=True):
     example: str = Field("", description=f"A model that comes with lcabench: {', '.join(EXAMPLES)}.")
     source: str = Field("", description="The id of an own submission or preview, whose model is evaluated again.")
     track: TrackName = "cifar10"
-    profile: ProfileName = DEFAULT_PROFILE
+    profile: ProfileName = DEFAULT_PROTOCOL.default_profile
     set: list[str] = Field([], description="Settings that the file does not record, as KEY=VALUE, one to a line.")
     preview: bool = Field(False, description="Only read the file. Name the preview as `source` to evaluate it.")
 

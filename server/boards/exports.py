@@ -3,17 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 import numpy as np
 
+from lcabench.benchmark.protocols.family import STANDING, UNMEASURED, Family
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import VIDEO, score_title
-from lcabench.benchmark.protocols.shards import STANDING
 from lcabench.benchmark.results.document import Row
 from lcabench.benchmark.results.kept_images import KeptImage, kept_images_at
-from lcabench.benchmark.results.measurements import UNMEASURED, Measurements
+from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.results.statistics import Estimate
 from lcabench.server.boards.leaderboard import Entry, Leaderboard
 
@@ -51,7 +50,7 @@ def board_csv(board: Leaderboard) -> str:
 
 def board_latex(board: Leaderboard) -> str:
     names = board.score_names
-    data, titles = board.plan.dataset, [score_title(name, board.plan.cifar10c) for name in names]
+    data, titles = board.plan.dataset, [board.plan.title(name) for name in names]
     rows = [
         [str(entry.rank), _latex(_marked(entry)), *(_latex_score(entry.score(name)) for name in names)]
         for entry in board.entries
@@ -80,21 +79,21 @@ def results_csv(measurements: Measurements) -> str:
 def outcomes_csv(measurements: Measurements) -> str:
     """One line for each sample and cell. `effort` is the step or query at which an attack won.
 
-    In the `video` family a sample is a video's number, and has no label.
+    Where a family draws videos, a sample is a video's number, and has no label.
     """
-    plan = measurements.plan
-    rows = (
-        (*cell, seed, samples[line][position], labels[line][position], int(stood), "" if stood else outcome)
-        for family, table in measurements.outcomes.items()
-        for samples in [plan.drawn(family).tolist()]
-        for labels in [np.where(family == VIDEO.name, "", measurements.labels.astype(str)).tolist()]
-        for cell, columns in zip(plan.family(family).cells, np.moveaxis(table, 2, 0).tolist(), strict=True)
-        for line, seed in enumerate(plan.seeds)
-        for position, outcome in enumerate(columns[line])
-        if outcome != UNMEASURED
-        for stood in [outcome == STANDING]
-    )
+    rows = (row for family in measurements.plan.families for row in _outcome_rows(measurements, family))
     return _csv(["family", "condition", "severity", "value", "seed", "sample", "label", "correct", "effort"], rows)
+
+
+def _outcome_rows(measurements: Measurements, family: Family) -> Iterator[tuple[object, ...]]:
+    plan, table = measurements.plan, measurements.outcomes[family.name]
+    samples, labels = plan.drawn(family.name).tolist(), measurements.labels.tolist()
+    for cell, columns in zip(family.cells, np.moveaxis(table, 2, 0).tolist(), strict=True):
+        for line, seed in enumerate(plan.seeds):
+            for position, outcome in enumerate(columns[line]):
+                if outcome != UNMEASURED:
+                    label, stood = "" if family.only_video else labels[line][position], outcome == STANDING
+                    yield *cell, seed, samples[line][position], label, int(stood), "" if stood else outcome
 
 
 def adversarial_npz(plan: Plan, kept_images: Sequence[KeptImage]) -> bytes:
@@ -105,7 +104,7 @@ def adversarial_npz(plan: Plan, kept_images: Sequence[KeptImage]) -> bytes:
         for family in plan.families
         if family.attack
         for cell in family.cells
-        for image in kept_images_at(cell, exact)
+        for image in kept_images_at(family, cell, exact)
     ]
     file, track = io.BytesIO(), plan.about
     np.savez_compressed(

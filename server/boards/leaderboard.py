@@ -6,30 +6,32 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 from sqlalchemy import JSON, ColumnElement, and_, func, or_, select, type_coerce
 from sqlalchemy.orm import Session, defer, joinedload
 
 from lcabench.benchmark.data.tracks import all_tracks, get_track
-from lcabench.benchmark.protocols.plan import Audit, Plan
-from lcabench.benchmark.protocols.protocol import AUDIT, DEFAULT_PROFILE, FAMILIES, PROFILES, VIDEO
-from lcabench.benchmark.results.measurements import OVERALL
-from lcabench.benchmark.results.statistics import Estimate, paired
+from lcabench.benchmark.protocols.family import Audit
+from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.protocol import OVERALL
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.results.statistics import Estimate, Score
 from lcabench.server.db.accounts import User
-from lcabench.server.db.entries import RANKED_SCORES, Evaluation
+from lcabench.server.db.entries import Evaluation
 from lcabench.server.entries.details import Name
 from lcabench.server.entries.origins import Origin
 from lcabench.server.fields import AnyCase, Page, ProfileName, TrackName
 
-Column = Literal["overall", "clean", "video", "corruption", "cifar10c", "pgd", "bandits", "audit", "name", "ranked_at"]
+Column = Literal[
+    "overall", "clean", "video", "corruption", "cifar10c", "worst_case", "pgd", "bandits", "audit", "name", "ranked_at"
+]
 
 
 class Selection(BaseModel):
     """Which board, which of its entries, and in what order."""
 
     track: TrackName = "cifar10"
-    profile: ProfileName = DEFAULT_PROFILE
+    profile: ProfileName = DEFAULT_PROTOCOL.default_profile
     search: Annotated[Name, Field(description="Part of a name, an owner or an architecture.")] = ""
     extra_data: Annotated[Literal["any", "yes", "no"], AnyCase] = "any"
     sort: Annotated[Column, AnyCase] = "overall"
@@ -72,8 +74,9 @@ class Leaderboard(BaseModel):
 
     @property
     def score_names(self) -> list[str]:
-        shown = {*RANKED_SCORES, VIDEO.name} & {AUDIT.name, *self.plan.hashes}
-        return [OVERALL, *(name for name in FAMILIES if name in shown)]
+        plan = self.plan
+        shown = (each for each in plan.rules.families if each.on_board and (each.audit or each.name in plan.hashes))
+        return [OVERALL, *(family.name for family in shown)]
 
 
 def leaderboard(session: Session, selection: Selection, limit: int | None = None, offset: int = 0) -> Leaderboard:
@@ -104,7 +107,7 @@ def occupied(session: Session) -> list[tuple[str, str]]:
     boards = {
         (track.name, profile): select(Evaluation.id).where(_board(Plan.of(track, profile), profile)).exists()
         for track in all_tracks().values()
-        for profile in reversed(PROFILES)
+        for profile in reversed(list(DEFAULT_PROTOCOL.profiles))
     }
     return [board for board, used in zip(boards, session.execute(select(*boards.values())).one(), strict=True) if used]
 
@@ -131,7 +134,10 @@ def _filters(selection: Selection) -> list[ColumnElement[bool]]:
 def _order(selection: Selection) -> list[ColumnElement[Any]]:
     derived: dict[str, ColumnElement[Any]] = {
         "name": func.lower(Evaluation.name),
-        VIDEO.name: type_coerce(Evaluation.summary, JSON)["families", VIDEO.name, "accuracy"].as_float(),
+        **{
+            name: type_coerce(Evaluation.summary, JSON)["families", name, "accuracy"].as_float()
+            for name in ("video", "worst_case")
+        },
     }
     keys = [
         derived[selection.sort] if selection.sort in derived else getattr(Evaluation, selection.sort),
@@ -150,10 +156,10 @@ def _ranks(session: Session, board: ColumnElement[bool], listed: list[Evaluation
 
 
 def _ties(plan: Plan, listed: list[Evaluation], ranks: dict[str, int]) -> dict[str, int]:
-    units, ties = plan.units().ravel(), {}
+    ties = {}
     for better, worse in pairwise(sorted(listed, key=lambda row: ranks[row.id])):
-        first, second = (np.frombuffer(row.sample_scores or b"", "<f4").astype(float) for row in (better, worse))
-        if not paired(first - second, units, grouped=plan.video).significant:
+        first, second = (Score.unpack(row.sample_scores or b"") for row in (better, worse))
+        if not first.minus(second).significant:
             ties[worse.id] = ranks[better.id]
     return ties
 

@@ -14,12 +14,11 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import Track, get_track, not_installed
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import PGD
+from lcabench.benchmark.protocols.protocol import OVERALL
 from lcabench.benchmark.protocols.shards import Measured, Shard, split
 from lcabench.benchmark.results.document import Inspection, Status, Summary
-from lcabench.benchmark.results.findings import next_plan
 from lcabench.benchmark.results.kept_images import KeptImage, to_keep
-from lcabench.benchmark.results.measurements import OVERALL, Measurements
+from lcabench.benchmark.results.measurements import Measurements
 from lcabench.server.db.base import now
 from lcabench.server.db.entries import INSPECTION, RANKED_SCORES, Evaluation, Job, JobState, KeptImageRow, ResultRow
 from lcabench.server.entries.details import one_line
@@ -85,12 +84,9 @@ def record_inspection(session: Session, evaluation: Evaluation, found: Inspectio
 
 def adopt(session: Session, evaluation: Evaluation, measured: Measurements, device: str) -> None:
     """Take in outcomes from elsewhere, as one finished shard for each family."""
-    for family, outcomes in measured.outcomes.items():
-        shard = Shard(family, 0, measured.plan.count(family))
-        symptoms = measured.symptoms[:, shard.positions] * (family == PGD.name)  # they go when that family runs again
-        job = Job(evaluation_id=evaluation.id, family_hash=measured.plan.hashes[family], **asdict(shard))
-        job.state, job.device = JobState.DONE, device
-        job.outcomes = Measured(shard, measured.labels[:, shard.positions], symptoms, outcomes).pack()
+    for each in measured.as_shards():
+        job = Job(evaluation_id=evaluation.id, family_hash=measured.plan.parts[each.shard.family], **asdict(each.shard))
+        job.state, job.device, job.outcomes = JobState.DONE, device, each.pack()
         session.add(job)
 
 
@@ -130,6 +126,7 @@ def request_audit(session: Session, evaluation: Evaluation) -> None:
 def record_shard(session: Session, evaluation: Evaluation, job: Job, measured: Measured, seen: list[KeptImage]) -> None:
     job.outcomes = measured.pack()
     _keep_images(session, evaluation, job.family_hash, seen)
+    _add_jobs(session, evaluation)
     _count(session, evaluation, Measurements.of(plan_of(evaluation), [measured]))
 
 
@@ -190,7 +187,8 @@ def kept_images(session: Session, evaluation: Evaluation) -> list[KeptImage]:
 
 def measured_for(plan: Plan) -> ColumnElement[bool]:
     """Selects the finished shards that count toward the plan."""
-    return and_(Job.state == JobState.DONE, Job.family_hash.in_(plan.hashes.values()), Job.stop <= plan.samples)
+    parts = (and_(Job.family_hash == digest, Job.stop <= plan.count(name)) for name, digest in plan.parts.items())
+    return and_(Job.state == JobState.DONE, or_(*parts))
 
 
 def _queue(session: Session, evaluation: Evaluation, plan: Plan) -> None:
@@ -200,18 +198,27 @@ def _queue(session: Session, evaluation: Evaluation, plan: Plan) -> None:
     own = Job.evaluation_id == evaluation.id
     session.execute(delete(Job).where(own, Job.state != JobState.DONE))
     begun = set(session.scalars(select(Job.family_hash).where(own, measured_for(plan))))
-    for family_hash in plan.hashes.values():
+    for family_hash in plan.parts.values():
         if family_hash not in begun:
             _reuse(session, evaluation, and_(measured_for(plan), Job.family_hash == family_hash))
-    covered = [job.shard for job in session.scalars(select(Job).where(own, measured_for(plan)))]
-    session.add_all(
-        Job(evaluation_id=evaluation.id, family_hash=plan.hashes[shard.family], **asdict(shard))
-        for shard in split(
-            plan, evaluation.inspection.seconds_per_pass, covered, max(1, worker_pool.live_workers(session))
-        )
-    )
+    _add_jobs(session, evaluation)
     session.execute(delete(ResultRow).where(ResultRow.evaluation_id == evaluation.id))
     _count(session, evaluation, measurements(session, evaluation))
+
+
+def _add_jobs(session: Session, evaluation: Evaluation) -> None:
+    assert evaluation.inspection is not None
+    plan, own = plan_of(evaluation), Job.evaluation_id == evaluation.id
+    shards = select(Job.family, Job.start, Job.stop).where(own)
+    done, queued = (
+        [Shard(*row) for row in session.execute(shards.where(state))]
+        for state in (measured_for(plan), Job.state != JobState.DONE)
+    )
+    workers = max(1, worker_pool.live_workers(session))
+    session.add_all(
+        Job(evaluation_id=evaluation.id, family_hash=plan.parts[shard.family], **asdict(shard))
+        for shard in split(plan, evaluation.inspection.seconds_per_pass, done, workers, queued)
+    )
 
 
 def _reuse(session: Session, evaluation: Evaluation, wanted: ColumnElement[bool]) -> None:
@@ -240,8 +247,10 @@ def _kept_images(session: Session, evaluation_id: str, *hashes: str) -> list[Kep
 
 
 def _keep_images(session: Session, evaluation: Evaluation, family_hash: str, seen: list[KeptImage]) -> None:
-    earlier = _kept_images(session, evaluation.id, family_hash) if seen else []
-    if (kept := to_keep([*earlier, *seen], plan_of(evaluation).about.shape)) != earlier:
+    if not seen:
+        return
+    plan, earlier = plan_of(evaluation), _kept_images(session, evaluation.id, family_hash)
+    if (kept := to_keep([*earlier, *seen], plan.family(seen[0].family), plan.about.shape)) != earlier:
         family = {"evaluation_id": evaluation.id, "family_hash": family_hash}
         session.execute(delete(KeptImageRow).filter_by(**family))
         session.add_all(KeptImageRow(**family, **image.model_dump()) for image in kept)
@@ -265,7 +274,7 @@ def _count(session: Session, evaluation: Evaluation, new: Measurements) -> None:
 def _advance(session: Session, evaluation: Evaluation) -> None:
     """With every shard in, start the audit if one is due, or finish. A required audit holds the rank back."""
     measured = measurements(session, evaluation)
-    plan = next_plan(measured, evaluation.audit_requested)
+    plan = measured.next_plan(evaluation.audit_requested)
     if plan == measured.plan or plan.audit != "required":
         _rank(evaluation, measured)
     if plan == measured.plan:
@@ -282,7 +291,7 @@ def _rank(evaluation: Evaluation, complete: Measurements | None) -> None:
         setattr(evaluation, name, score.accuracy if (score := scores.get(name)) else None)
     evaluation.summary, evaluation.ranked_at = (summary, evaluation.ranked_at or now()) if complete else (None, None)
     evaluation.audited = complete.plan.audit if complete else None
-    evaluation.sample_scores = complete.by_sample[OVERALL].astype("<f4").tobytes() if complete else None
+    evaluation.sample_scores = complete.by_score[OVERALL].pack() if complete else None
 
 
 def _end(session: Session, evaluation: Evaluation, status: Status) -> None:

@@ -10,7 +10,6 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.pretrained import references
 from lcabench.benchmark.pretrained.references import Reference
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import PROFILES, SEEDS
 from lcabench.benchmark.results import result_files
 from lcabench.benchmark.results.document import Inspection, Record, Result
 from lcabench.server.db.accounts import User
@@ -47,7 +46,9 @@ def import_entry(
         profile = _profile_of(measured.plan, result.profile)
     assert result.plan is not None
     needed = Plan.of(get_track(result.track), profile).with_audit(result.plan.audit)
-    if (missing := [name for name in needed.hashes if name not in measured.plan.hashes]) and not parcel.weights:
+    if (
+        missing := [name for name, digest in needed.parts.items() if digest != measured.plan.parts.get(name)]
+    ) and not parcel.weights:
         raise FieldError(
             "weights",
             f"The result lacks {', '.join(missing)}, or measured it with other data or settings than this service's. "
@@ -61,7 +62,7 @@ def import_entry(
     evaluation.file_sha256, evaluation.file_bytes = fingerprint(parcel.file)
     evaluation.stored_bytes = 0
     training = Training(command=reference.command, hardware=references.HARDWARE) if reference else None
-    evaluation.origin = Origin(hashes=measured.plan.hashes, reference=training)
+    evaluation.origin = Origin(hashes=measured.plan.parts, reference=training)
     found = Inspection(
         card=card,
         randomised=record.randomised,
@@ -94,8 +95,8 @@ def _profile_of(plan: Plan, stated: str | None) -> str:
     """A small test set is used whole under several profiles, and then the one that the result states decides."""
     if plan.paper_exact:
         raise InputError("A result under the paper's own attack rules has no board. Evaluate without --paper-exact.")
-    fitting = [name for name, samples in PROFILES.items() if plan.samples == min(samples, plan.test_size)]
-    if not fitting or plan.seeds != SEEDS:
+    fitting = [name for name, each in plan.rules.profiles.items() if plan.samples == min(each.samples, plan.test_size)]
+    if not fitting or plan.seeds != plan.rules.seeds:
         raise InputError("The result's samples and seeds are no profile's. Evaluate without --samples and --seeds.")
     return stated if stated in fitting else fitting[0]
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.pretrained import references
 from lcabench.benchmark.pretrained.examples import EXAMPLES
-from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.server.accounts import users
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation, LoadedReference
@@ -34,7 +34,9 @@ def submit_examples(service: Service) -> None:
         with example.path.open("rb") as file, suppress(*OVERTAKEN_OR_REFUSED):
             upload = Upload(file, example.path.name, example.track, settings={})
             details = Details(name=example.title, share_weights=True)
-            submit(service, owner, upload, DEFAULT_PROFILE, details, start=partial(_start_example, mark))
+            submit(
+                service, owner, upload, DEFAULT_PROTOCOL.default_profile, details, start=partial(_start_example, mark)
+            )
 
 
 def load_references(service: Service) -> None:

@@ -8,11 +8,10 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import PROFILES
-from lcabench.benchmark.results.document import Result, Scores, Status, warnings_of
-from lcabench.benchmark.results.findings import findings
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.results.document import Result, Status, warnings_of
 from lcabench.benchmark.results.measurements import Measurements
-from lcabench.benchmark.results.result_files import record_of
+from lcabench.benchmark.results.packing import figures_of, record_of
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation, Job, JobState
 from lcabench.server.entries import evaluations
@@ -71,7 +70,7 @@ def export(session: Session, evaluation: Evaluation, weights_shown: bool) -> Sub
 def report_with(session: Session, evaluation: Evaluation, measurements: Measurements | None) -> Submission:
     """For a caller that has loaded the outcomes already."""
     found, plan = evaluation.inspection, evaluation.plan
-    flagged = findings(measurements) if measurements else []
+    figures = figures_of(measurements)
     devices = select(Job.device).where(Job.evaluation_id == evaluation.id).distinct()
     return Submission(
         id=evaluation.id,
@@ -80,12 +79,8 @@ def report_with(session: Session, evaluation: Evaluation, measurements: Measurem
         track=evaluation.track,
         profile=evaluation.profile,
         model=found.card if found else None,
-        plan=plan,
-        results=measurements.rows() if measurements else [],
-        scores=measurements.scores() if measurements else Scores(),
-        outcomes=measurements.packed() if measurements else {},
-        findings=flagged,
-        warnings=warnings_of(found.card, plan, found.randomised, flagged) if found else [],
+        **figures,
+        warnings=warnings_of(found.card, plan, found.randomised, figures["findings"]) if found else [],
         devices=sorted(filter(None, session.scalars(devices.where(evaluations.measured_for(plan))))) if plan else [],
         software=found.software if found else {},
         owner=evaluation.owner.name,
@@ -110,11 +105,11 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
         )
         measured = {family: (done, seconds or 0) for family, done, seconds in session.execute(totals)}
         seconds_left = 0.0
-        for family in plan.families:
-            done, seconds = measured.get(family.name, (0, 0))
-            typical = evaluation.inspection.seconds_per_pass * family.passes * len(plan.seeds)
-            seconds_left += (seconds / done if done else typical) * (plan.count(family.name) - done)
-            fraction += family.passes * done / plan.work
+        for name in plan.parts:
+            done, seconds = measured.get(name, (0, 0))
+            typical = evaluation.inspection.seconds_per_pass * plan.work(name) / plan.count(name)
+            seconds_left += (seconds / done if seconds else typical) * (plan.count(name) - done)
+            fraction += plan.work(name) * done / plan.count(name) / _work(plan)
     workers = worker_pool.live_workers(session)
     stranded = workers and session.scalar(
         select(exists().where(Job.evaluation_id == evaluation.id, worker_pool.stranded(session)))
@@ -136,8 +131,12 @@ def expected_seconds(evaluation: Evaluation) -> dict[str, float]:
         return {}
     if evaluation.inspection is None:
         return {}
-    plans = {profile: Plan.of(track, profile) for profile in PROFILES}
-    return {name: evaluation.inspection.seconds_per_pass * plan.work * len(plan.seeds) for name, plan in plans.items()}
+    plans = {profile: Plan.of(track, profile) for profile in DEFAULT_PROTOCOL.profiles}
+    return {name: evaluation.inspection.seconds_per_pass * _work(plan) for name, plan in plans.items()}
+
+
+def _work(plan: Plan) -> int:
+    return sum(map(plan.work, plan.parts))
 
 
 def _place_in_queue(session: Session, evaluation: Evaluation) -> int | None:

@@ -49,7 +49,7 @@ def claim(
 ) -> Lease | None:
     """Lease the next job whose hash is among `hashes`, or one whose dataset no worker has downloaded yet."""
     with service.sessions() as session:
-        unheld = and_(worker_pool.OBTAINABLE, Job.family_hash.not_in(worker_pool.held_hashes(session)))
+        unheld = and_(worker_pool.obtainable(), Job.family_hash.not_in(worker_pool.held_hashes(session)))
         to_download = unheld if may_download else false()
         claimable = and_(Job.state == JobState.WAITING, or_(Job.family_hash.in_(hashes), to_download))
         for evaluation_id in _candidates(session, claimable, prefer):

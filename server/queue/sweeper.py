@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import Track, all_tracks, title_of
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.protocol import DEFAULT_PROFILE
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.benchmark.results.document import Status
 from lcabench.server.accounts import invitations, tokens
 from lcabench.server.db.base import now
@@ -82,7 +82,7 @@ def _outdated(session: Session, track: Track) -> list[str]:
     """Those under another hash, except finished ones whose models no longer fit: an own track's classes can change."""
     outdated = (
         Evaluation.track == track.name,
-        Evaluation.protocol_hash != Plan.of(track, DEFAULT_PROFILE).protocol_hash,
+        Evaluation.protocol_hash != Plan.of(track, DEFAULT_PROTOCOL.default_profile).protocol_hash,
         Evaluation.status.in_(ALIVE),
         Evaluation.converted_sha256.is_not(None),  # an import may have come without its weights
     )

@@ -7,23 +7,23 @@ from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import FIXED, Track
-from lcabench.benchmark.protocols.plan import current_hashes, family_hash
-from lcabench.benchmark.protocols.protocol import AUDIT
+from lcabench.benchmark.protocols.hashes import current_hashes
 from lcabench.server.db.connection import Clock
 from lcabench.server.db.entries import Job, JobState
 from lcabench.server.db.workers import Worker
 from lcabench.server.service import Service
 
 ALIVE = Worker.alive_until > Clock()
-# The jobs that may be the first to need a dataset which downloads itself: an inspection, and an import's audit.
-OBTAINABLE = Job.family_hash.in_(
-    [digest for track in FIXED.values() for digest in (datasets.digest(track), family_hash(AUDIT, track))]
-)
 
 
 def hashes_of(tracks: Collection[Track]) -> list[str]:
     """What a worker with these datasets can do. An inspection's hash is its dataset's, and a shard's its family's."""
-    return [*map(datasets.digest, tracks), *current_hashes(tracks)]
+    return [*map(datasets.digest, tracks), *(digest for track in tracks for digest in current_hashes(track))]
+
+
+def obtainable() -> ColumnElement[bool]:
+    """Selects the jobs on the datasets that download themselves. Any of them may be the first to need one."""
+    return Job.family_hash.in_(hashes_of(FIXED.values()))
 
 
 def announce(service: Service, worker_id: str, *, busy: bool, device: str, hashes: Iterable[str]) -> None:
@@ -49,7 +49,7 @@ def held_hashes(session: Session) -> set[str]:
 
 def stranded(session: Session) -> ColumnElement[bool]:
     """Selects the waiting jobs whose data no running worker holds, or can get."""
-    return and_(Job.state == JobState.WAITING, ~OBTAINABLE, Job.family_hash.not_in(held_hashes(session)))
+    return and_(Job.state == JobState.WAITING, ~obtainable(), Job.family_hash.not_in(held_hashes(session)))
 
 
 def wake_idle_workers(service: Service) -> None:

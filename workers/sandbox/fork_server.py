@@ -21,10 +21,12 @@ def main(control: socket.socket, device: str | None, confined: bool) -> None:
     with lasting():
         from lcabench.benchmark import lca
         from lcabench.benchmark.acceleration import cpu
+        from lcabench.benchmark.protocols.registry import all_protocols
         from lcabench.workers.sandbox.model_process import ModelProcess
 
         lca.prepare()  # a confined process could not compile them
         cpu.prepare()
+        all_protocols()  # nor could it find the packages that offer them
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the children
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork():
