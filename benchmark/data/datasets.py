@@ -1,12 +1,12 @@
 """Install, load and remove any track's dataset, by asking its `Source`."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lcabench.benchmark.data import built_in
 from lcabench.benchmark.data.download import ByteReport
 from lcabench.benchmark.data.files import data_folder
 from lcabench.benchmark.data.preparation import OwnSource
@@ -34,10 +34,7 @@ class Dataset:
 
 
 def source_of(name: str) -> Source:
-    if name not in BUILT_IN:
-        return OwnSource(name)
-    source: Source = import_module(f"{__package__}.built_in.{name}").SOURCE
-    return source
+    return built_in.source(name) if name in BUILT_IN else OwnSource(name)
 
 
 def digest(track: Track) -> str:
