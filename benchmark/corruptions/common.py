@@ -79,7 +79,7 @@ def zoom_blur(image: Image, copies: int, _: Generator) -> Image:
 
 @cache
 def _zoom_sum(copies: int) -> sparse.csr_array:
-    """Takes a flat channel to the sum of itself and its zoomed copies. A pixel reads only a few others."""
+    """The map from a flat channel to the sum of itself and its zoomed copies, in which a pixel reads few others."""
     if copies == 0:
         return sparse.eye_array(SIDE**2, format="csr")
     zoom = sparse.coo_array(_zoom_matrix(copies - 1))
@@ -87,7 +87,7 @@ def _zoom_sum(copies: int) -> sparse.csr_array:
 
 
 def _zoom_matrix(step: int) -> Image:
-    """Along one axis: enlarge the centre linearly by `step` percent, then trim it to the image's side."""
+    """Enlarge the centre of one axis linearly by `step` percent, then trim it to the image's side."""
     factor = 1 + step * (1.01 - 1)  # the step as np.arange rounds it, which decides the crop at some factors
     crop = math.ceil(SIDE / factor)
     start = (SIDE - crop) // 2

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lcabench.benchmark.data.listing import Listing, printable
+from lcabench.benchmark.data.listing import FileListing, printable
 from lcabench.benchmark.errors import InputError
 
 USUAL_WHITES = {"16-bit": 65535, "32-bit": 65535, "float": 1}
@@ -25,7 +25,7 @@ def depth_of(picture: Image.Image) -> str | None:
     return {"I": "16-bit", "F": "float"}.get(picture.mode[0])
 
 
-def choose_whites(test: Listing, declared: int | None) -> dict[str, int]:
+def choose_whites(test: FileListing, declared: int | None) -> dict[str, int]:
     """The white of each depth for which it is not the usual one."""
     if declared is not None and declared < 1:
         raise InputError(f"--white must be at least 1, not {declared}.")
@@ -33,7 +33,7 @@ def choose_whites(test: Listing, declared: int | None) -> dict[str, int]:
     return {depth: white for depth, white in whites.items() if white != USUAL_WHITES[depth]}
 
 
-def _peaks(test: Listing) -> dict[str, dict[str, float]]:
+def _peaks(test: FileListing) -> dict[str, dict[str, float]]:
     """For each depth, the largest value in each of its files."""
     peaks: dict[str, dict[str, float]] = defaultdict(dict)
     for path in (file.path for file in test.files if Path(file.path).is_file()):

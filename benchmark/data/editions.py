@@ -12,7 +12,7 @@ import numpy as np
 
 from lcabench.benchmark.data import decoded, media, tracks
 from lcabench.benchmark.data.files import data_folder, remove_installed, replacing, workspace
-from lcabench.benchmark.data.listing import LabelledFile, Listing, printable
+from lcabench.benchmark.data.listing import FileListing, LabelledFile, printable
 from lcabench.benchmark.data.media import DecodedSplit, Framing
 from lcabench.benchmark.data.source import Added, AddOptions, Source, SplitArrays
 from lcabench.benchmark.data.tracks import Edition, Split, Track, cache_file
@@ -45,7 +45,7 @@ class EditionSource(Source):
 
 
 def install_files(
-    track: Track, framing: Framing, listings: dict[Split, Listing], options: AddOptions, split: int | None = None
+    track: Track, framing: Framing, listings: dict[Split, FileListing], options: AddOptions, split: int | None = None
 ) -> Added:
     """Decode the test files now, and note the training files for their first use."""
     if options.train_clips is not None and options.train_clips < 1:
@@ -58,7 +58,7 @@ def install_files(
     def decode(scratch: Path) -> DecodedSplit:
         return media.decode_split(track, "test", test, framing, scratch)
 
-    with installing(track, origin, decode, test.expected, split, may_replace=options.replace) as added:
+    with installing(track, origin, decode, test.expected, split, may_replace=options.replace) as (added, _):
         added.notes.append(f"Each is resized to a short side of {framing.resize}, and its centre is kept.")
         if train and train.files:  # otherwise one that is there stays, since its files may be gone
             _note_training_set(added.track, train, framing, options.train_clips)
@@ -77,8 +77,11 @@ def installing(
     split: int | None,
     *,
     may_replace: bool,
-) -> Iterator[Added]:
-    """Store the test set that `origin` identifies, unless it is there. Others see the track when the block ends."""
+) -> Iterator[tuple[Added, Path]]:
+    """Store the test set that `origin` identifies, unless it is there.
+
+    The block gets a folder for drafts, and may add a training set. Others see the track when the block ends.
+    """
     with workspace(track.name) as scratch:
         earlier = tracks.find_track(track.name)
         edition = earlier.edition if earlier else None
@@ -98,12 +101,12 @@ def installing(
             decoded.store(track, "test", test.pixels, test.rows, test.omissions)
         decoded.report_omissions(track, "test")
         replaced = "It replaces other data, whose results rank apart. A running service measures its entries again."
-        yield Added(track, [replaced] if edition and edition != track.edition else [])
+        yield Added(track, [replaced] if edition and edition != track.edition else []), scratch
         tracks.save(track)
         _delete_other_editions(track)
 
 
-def _fingerprints(listing: Listing, framing: Framing) -> list[list[object]]:
+def _fingerprints(listing: FileListing, framing: Framing) -> list[list[object]]:
     prints = []
     with progress_bar("Reading the test files") as report:
         for done, file in enumerate(listing.files, start=1):
@@ -150,7 +153,7 @@ def _delete_other_editions(track: Track) -> None:
             path.unlink()
 
 
-def _note_training_set(track: Track, listing: Listing, framing: Framing, most_clips: int | None) -> None:
+def _note_training_set(track: Track, listing: FileListing, framing: Framing, most_clips: int | None) -> None:
     """Note what to decode when training first asks for it. What is decoded already stays, if it is the same."""
     sizes = [path.stat().st_size if (path := Path(file.path)).is_file() else 0 for file in listing.files]
     note = json.dumps({"framing": asdict(framing), "most_clips": most_clips, "sources": listing.files, "sizes": sizes})
@@ -180,7 +183,7 @@ def _decode_training_set(track: Track) -> None:
                 f"{len(gone):,} of the training files of {track.name} are gone, such as {printable(gone[0])}. "
                 f"Run `lcabench data add {track.name} PATH` on the place where they are now."
             )
-        listing, framing = Listing(files, len(files), []), Framing(**note["framing"])
+        listing, framing = FileListing(files, len(files), []), Framing(**note["framing"])
         train = media.decode_split(track, "train", listing, framing, scratch, note["most_clips"])
         decoded.store(track, "train", train.pixels, train.rows, train.omissions)
         decoded.report_omissions(track, "train")

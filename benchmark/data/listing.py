@@ -33,7 +33,7 @@ class Omission(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileListing:
     """One split's files, in an order that is the same on every machine."""
 
     files: list[LabelledFile]
@@ -58,7 +58,7 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda entry: printable(entry.name))
 
 
-def walk(folder: Path, depth: int) -> Iterator[Path]:
+def walk(folder: Path, depth: int, skipping: str | None = None) -> Iterator[Path]:
     """The visible files, nearest first, and any folders that lie deeper than `depth`. Links are followed once."""
     level, seen = [folder], {folder.resolve()}
     for _ in range(depth + 1):
@@ -66,7 +66,7 @@ def walk(folder: Path, depth: int) -> Iterator[Path]:
         for entry in (entry for each in folders for entry in visible(each)):
             if not entry.is_dir():
                 yield Path(entry)
-            elif (real := Path(entry).resolve()) not in seen:
+            elif entry.name != skipping and (real := Path(entry).resolve()) not in seen:
                 seen.add(real)
                 level.append(Path(entry))
     yield from level

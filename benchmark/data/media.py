@@ -15,7 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lcabench.benchmark.data import decoded
 from lcabench.benchmark.data.bit_depth import USUAL_WHITES, depth_of
-from lcabench.benchmark.data.listing import Listing, Omission, printable
+from lcabench.benchmark.data.listing import FileListing, Omission, printable
 from lcabench.benchmark.data.tracks import CLIP_FRAMES, Split, Track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.runtime.progress import progress_bar
@@ -61,7 +61,7 @@ class _DecodedFile(NamedTuple):
 
 
 def decode_split(
-    track: Track, split: Split, listing: Listing, framing: Framing, scratch: Path, most_clips: int | None = None
+    track: Track, split: Split, listing: FileListing, framing: Framing, scratch: Path, most_clips: int | None = None
 ) -> DecodedSplit:
     """Decode on every core. Threads hand their samples over in files, so memory stays flat however far they get."""
     from joblib import Parallel, delayed  # slow to import

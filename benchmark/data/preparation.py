@@ -7,7 +7,7 @@ from lcabench.benchmark.data.archives import reading
 from lcabench.benchmark.data.bit_depth import choose_whites
 from lcabench.benchmark.data.editions import EditionSource, install_files
 from lcabench.benchmark.data.layouts import folders
-from lcabench.benchmark.data.listing import Listing, existing_folder
+from lcabench.benchmark.data.listing import FileListing, existing_folder
 from lcabench.benchmark.data.media import Framing
 from lcabench.benchmark.data.source import Added, AddOptions
 from lcabench.benchmark.data.tracks import CLIP_FRAMES, CLIP_SIDE, Track
@@ -53,7 +53,7 @@ def _clip_framing(options: AddOptions) -> Framing:
     return Framing(True, size, _resize(options, size, size), applies_pixel_aspect=True)
 
 
-def _image_framing(test: Listing, options: AddOptions) -> Framing:
+def _image_framing(test: FileListing, options: AddOptions) -> Framing:
     side = _common_side(test)
     size = _size(options, side if MIN_SIZE <= side <= IMAGE_SIZE else IMAGE_SIZE, MAX_IMAGE_SIZE)
     is_cropped_already = side == size
@@ -73,7 +73,7 @@ def _resize(options: AddOptions, size: int, usual: int) -> int:
     return options.resize or usual
 
 
-def _common_side(test: Listing) -> int:
+def _common_side(test: FileListing) -> int:
     """The side that all readable images have if they are square and alike, or else 0."""
     sides = (side for file in test.files if (side := media.square_side(Path(file.path))) is not None)
     first = next(sides, 0)

@@ -23,6 +23,7 @@ class AddOptions:
     white: int | None = None
     label_column: str | None = None
     as_classes: bool = False
+    ids: Path | None = None
     train_clips: int | None = None
     replace: bool = False
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from lcabench.benchmark.data.class_names import HMDB51_CLASSES, UCF101_CLASSES
+from lcabench.benchmark.data.class_names import CIFAR100_CLASSES, HMDB51_CLASSES, IMAGENET_CLASSES, UCF101_CLASSES
 from lcabench.benchmark.data.files import DESCRIPTION, data_folder, replacing
 from lcabench.benchmark.errors import MissingDataError
 
@@ -88,10 +88,30 @@ DIGITS = Track(
     mean=(0.3065,),
     std=(0.3756,),
 )
+CIFAR100 = Track(
+    name="cifar100",
+    title="CIFAR-100",
+    shape=(3, 32, 32),
+    classes=CIFAR100_CLASSES,
+    test_size=0,
+    mean=(0.5071, 0.4865, 0.4409),
+    std=(0.2673, 0.2564, 0.2762),
+)
+IMAGENET = Track(
+    name="imagenet",
+    title="ImageNet",
+    shape=(3, 224, 224),
+    classes=IMAGENET_CLASSES,
+    test_size=0,
+    mean=(0.485, 0.456, 0.406),
+    std=(0.229, 0.224, 0.225),
+)
 UCF101 = _action_track("ucf101", "UCF-101", UCF101_CLASSES)
 HMDB51 = _action_track("hmdb51", "HMDB-51", HMDB51_CLASSES)
-BUILT_IN = {track.name: track for track in (CIFAR10, DIGITS, UCF101, HMDB51)}
+BUILT_IN = {track.name: track for track in (CIFAR10, DIGITS, UCF101, HMDB51, CIFAR100, IMAGENET)}
 FIXED = {name: track for name, track in BUILT_IN.items() if track.test_size}  # any machine can get these for itself
+# Anyone may see these tracks' images. Later names are left out, because someone's own track may already have one.
+SHOWN_TO_ALL = tuple(track.name for track in (CIFAR10, DIGITS, UCF101, HMDB51))
 RESERVED_NAMES = (*BUILT_IN, "cifar10c")
 
 
@@ -134,7 +154,11 @@ def title_of(name: str) -> str:
 def spelled(name: str) -> str:
     """The name in lower case. A built-in one may also be written as its title is."""
     name = name.strip().lower()
-    return bare if (bare := re.sub(r"[\s_-]", "", name)) in RESERVED_NAMES else name
+    bare = re.sub(r"[\s_-]", "", name)
+    if bare not in RESERVED_NAMES:
+        return name
+    is_older_own_track = NAME.fullmatch(name) and description_path(name).is_file()  # such as "cifar-100"
+    return name if is_older_own_track else bare
 
 
 def description_path(name: str) -> Path:

@@ -31,6 +31,9 @@ def add(
     as_classes: Annotated[
         bool, typer.Option("--as-classes", help="For your own: PATH's subfolders are the classes, whatever they hold.")
     ] = False,
+    ids: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="For imagenet: a list of the images to keep.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a track of this name that differs.")] = False,
     train: Annotated[bool, typer.Option("--train", help="Decode the training set now, not on first use.")] = False,
     train_clips: Annotated[int | None, typer.Option(help="Keep at most so many clips of a training video.")] = None,
@@ -48,6 +51,7 @@ def add(
         white=white,
         label_column=label_column,
         as_classes=as_classes,
+        ids=ids,
         train_clips=train_clips,
         replace=replace,
     )

@@ -12,8 +12,8 @@ from lcabench.benchmark.data.archives import reading
 from lcabench.benchmark.data.editions import EditionSource, install_files
 from lcabench.benchmark.data.listing import (
     VIDEO_SUFFIXES,
+    FileListing,
     LabelledFile,
-    Listing,
     Omission,
     existing_folder,
     visible,
@@ -56,7 +56,7 @@ class SplitListSource(EditionSource):
             listings = self.read(existing_folder(path), number)
         return install_files(self.track, Framing(True, CLIP_SIDE, CLIP_SIDE), listings, options, number)
 
-    def read(self, folder: Path, number: int) -> dict[Split, Listing]:
+    def read(self, folder: Path, number: int) -> dict[Split, FileListing]:
         """Labels come from the lists, so the videos may lie anywhere in `folder`. The lists may also lie beside it."""
         title = self.track.title
         if number not in self.sizes:
@@ -70,7 +70,7 @@ class SplitListSource(EditionSource):
             raise InputError(f"{folder} holds no {test_list} with test videos. Unpack {title}'s split lists into it.")
 
         videos = _find({each.name for each in named}, [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES])
-        listings: dict[Split, Listing] = {}
+        listings: dict[Split, FileListing] = {}
         for split, size in self.sizes[number].items():
             wanted = sorted((each.label, _group(each.name), each.name) for each in named if each.split == split)
             if len(wanted) > size:
@@ -80,7 +80,7 @@ class SplitListSource(EditionSource):
                 )
             found = [LabelledFile(str(videos[name]), label, group) for label, group, name in wanted if name in videos]
             missing = [Omission(name, "missing") for _, _, name in wanted if name not in videos]
-            listings[split] = Listing(found, size, missing)
+            listings[split] = FileListing(found, size, missing)
         if not listings["test"].files:
             packed = next((path for path in files if path.suffix.lower() in (".rar", ".zip")), None)
             advice = f"Unpack {packed} and the like" if packed else "Give the folder that holds both videos and lists"
@@ -105,7 +105,7 @@ def lines(path: Path | None) -> Iterator[tuple[str, list[str]]]:
     if path is None:
         return
     if path.stat().st_size > MAX_LIST_BYTES:
-        raise InputError(f"{path} is too large to be a split list. Use the official lists.")
+        raise InputError(f"{path} is too large to be a list of files. Use the official lists.")
     content = path.read_bytes()
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     for number, line in enumerate(content.decode(encoding, errors="replace").splitlines(), start=1):

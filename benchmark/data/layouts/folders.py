@@ -13,8 +13,8 @@ from lcabench.benchmark.data.listing import (
     OTHER_IMAGE_SUFFIXES,
     OTHER_VIDEO_SUFFIXES,
     VIDEO_SUFFIXES,
+    FileListing,
     LabelledFile,
-    Listing,
     Omission,
     printable,
 )
@@ -29,7 +29,7 @@ MAX_CLASSES = 30_000  # outcomes keep labels in 16 bits
 class FolderLayout:
     classes: tuple[str, ...]
     video: bool
-    listings: dict[Split, Listing]
+    listings: dict[Split, FileListing]
     notes: list[str]
 
 
@@ -86,7 +86,7 @@ def _is_video(found: LabelledSet) -> bool:
     return videos >= images  # a video may come with a thumbnail
 
 
-def _listing(found: LabelledSet, classes: tuple[str, ...], video: bool) -> Listing:
+def _listing(found: LabelledSet, classes: tuple[str, ...], video: bool) -> FileListing:
     labels = {name: label for label, name in enumerate(classes)}
     if unknown := next((name for name in (*found.classes, *found.files.values()) if name not in labels), None):
         raise InputError(f"{found.origin} has a class, {unknown!r}, that the training set lacks. Give both the same.")
@@ -100,10 +100,10 @@ def _listing(found: LabelledSet, classes: tuple[str, ...], video: bool) -> Listi
             lost.append(Omission(str(path), f"in a format that cannot be read: {advice}"))
         else:
             ignored.append(Omission(str(path), "not a video" if video else "not an image"))
-    return Listing(sorted(files, key=lambda file: file.label), len(files) + len(lost), lost + ignored)
+    return FileListing(sorted(files, key=lambda file: file.label), len(files) + len(lost), lost + ignored)
 
 
-def _hold_out(train: Listing, folder: Path) -> dict[Split, Listing]:
+def _hold_out(train: FileListing, folder: Path) -> dict[Split, FileListing]:
     """A track's framing and statistics come from its test set, so the last file of each class becomes that."""
     classes = [list(files) for _, files in groupby(train.files, key=lambda file: file.label)]
     test = [files.pop() for files in classes if len(files) > 1]
@@ -112,4 +112,7 @@ def _hold_out(train: Listing, folder: Path) -> dict[Split, Listing]:
             f"{folder} has no test/ or val/ with class folders, and no class has a file to spare. Add one."
         )
     rest = [file for files in classes for file in files]
-    return {"test": Listing(test, len(test), []), "train": Listing(rest, train.expected - len(test), train.omissions)}
+    return {
+        "test": FileListing(test, len(test), []),
+        "train": FileListing(rest, train.expected - len(test), train.omissions),
+    }

@@ -4,6 +4,15 @@ import zipfile
 
 import pytest
 
+from lcabench.benchmark.data import built_in
+from lcabench.benchmark.data.tracks import BUILT_IN
+
+
+@pytest.fixture(autouse=True)
+def no_real_downloads(monkeypatch):
+    for name in BUILT_IN:
+        monkeypatch.setattr(built_in.source(name), "archive", None)
+
 
 @pytest.fixture
 def pack(tmp_path):

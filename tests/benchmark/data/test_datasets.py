@@ -320,7 +320,7 @@ datasets.download(tracks.CIFAR10)"""
 def test_the_address_and_checksum_are_torchvisions():
     from torchvision.datasets import CIFAR10 as THEIRS
 
-    assert cifar10.SOURCE.archive == (THEIRS.url, THEIRS.tgz_md5)
+    assert cifar10.Cifar10Source.archive == (THEIRS.url, THEIRS.tgz_md5)
 
 
 def test_digits_are_scikit_learns():
