@@ -2,33 +2,13 @@
 
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from lzma import LZMAError
 from pathlib import Path, PurePath
 from typing import IO
-
-from lcabench.benchmark.errors import InputError
 
 FOLDER_DEPTH = 3
 ZIP_MAGIC = b"PK\x03\x04"
 COMPRESSED_MAGIC = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read `path` into a refusal."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-        raise InputError(f"Cannot open {error.filename or path}: {error.strerror}. Check the path.") from error
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError) as error:
-        raise InputError(
-            f"{path} is truncated or damaged, or is no tar or zip archive. Unpack it yourself, or download it again."
-        ) from error
-    except (OSError, RuntimeError) as error:  # zipfile raises the latter for passwords and unknown compression
-        raise InputError(f"Cannot install from {path}: {error}.") from error
 
 
 def is_archive(path: Path) -> bool:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.archives import find, is_archive, members, reading
+from lcabench.benchmark.data.archives import find, is_archive, members
 from lcabench.benchmark.data.datasets import Dataset
-from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, remove_installed, replacing, workspace
+from lcabench.benchmark.data.files import NPY_ERRORS, data_folder, reading, remove_installed, replacing, workspace
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.runtime.draws import draw_key, generator

@@ -1,11 +1,15 @@
-"""Write and delete files in the data folder, so that a kill at any moment leaves nothing half made in use."""
+"""Read, write and delete files with clear errors, and so that a kill leaves nothing half made in use."""
 
 import os
 import re
 import shutil
+import tarfile
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from lzma import LZMAError
 from pathlib import Path
 from tokenize import TokenError
 
@@ -32,6 +36,21 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read `path` into a refusal."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        raise InputError(f"Cannot open {error.filename or path}: {error.strerror}. Check the path.") from error
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, LZMAError, EOFError) as error:
+        raise InputError(
+            f"{path} is truncated or damaged, or is no tar or zip archive. Unpack it yourself, or download it again."
+        ) from error
+    except (OSError, RuntimeError) as error:  # zipfile raises the latter for passwords and unknown compression
+        raise InputError(f"Cannot install from {path}: {error}.") from error
 
 
 @contextmanager

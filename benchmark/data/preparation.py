@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from lcabench.benchmark.data import built_in, media, tracks
-from lcabench.benchmark.data.archives import reading
 from lcabench.benchmark.data.bit_depth import choose_whites
 from lcabench.benchmark.data.editions import EditionSource, install_files
+from lcabench.benchmark.data.files import reading
 from lcabench.benchmark.data.layouts import folders
 from lcabench.benchmark.data.listing import FileListing, existing_folder
 from lcabench.benchmark.data.media import Framing

@@ -55,7 +55,7 @@ def _content_digest(records: Records) -> str:
 
 def _is_balanced(records: Records) -> bool:
     classes = len(CIFAR100.classes)
-    return np.bincount(records[:, 0]).tolist() == [len(records) // classes] * classes
+    return np.array_equal(np.bincount(records[:, 0]), [len(records) // classes] * classes)
 
 
 def _written(records: Records, scratch: Path) -> DecodedSplit:

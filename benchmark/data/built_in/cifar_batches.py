@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from lcabench.benchmark.data.archives import find, is_archive, members, reading
+from lcabench.benchmark.data.archives import find, is_archive, members
+from lcabench.benchmark.data.files import reading
 from lcabench.benchmark.data.records import Records
 from lcabench.benchmark.data.tracks import Split
 from lcabench.benchmark.errors import InputError

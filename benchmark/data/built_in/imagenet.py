@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from lcabench.benchmark.data.archives import reading
 from lcabench.benchmark.data.built_in.split_lists import lines
 from lcabench.benchmark.data.class_names import IMAGENET_SYNSETS
 from lcabench.benchmark.data.editions import EditionSource, install_files
+from lcabench.benchmark.data.files import reading
 from lcabench.benchmark.data.listing import (
     IMAGE_SUFFIXES,
     FileListing,

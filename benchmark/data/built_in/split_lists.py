@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from lcabench.benchmark.data.archives import reading
 from lcabench.benchmark.data.editions import EditionSource, install_files
+from lcabench.benchmark.data.files import reading
 from lcabench.benchmark.data.listing import (
     VIDEO_SUFFIXES,
     FileListing,
