@@ -14,8 +14,9 @@ from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10
 from lcabench.benchmark.errors import InputError, MissingDataError
 from lcabench.benchmark.evaluation.runner import run_shard
+from lcabench.benchmark.protocols.family import STANDING
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.shards import STANDING, Shard
+from lcabench.benchmark.protocols.shards import Shard
 from lcabench.benchmark.results.measurements import Measurements
 from tests.benchmark.helpers import CPU, Wrapped
 
@@ -126,7 +127,7 @@ class TestOfficial:
 
         reads_a_pixel = Wrapped(nn.Flatten(), after=lambda pixels: -(255 * pixels[:, :1] - torch.arange(10)).abs())
         shard = Shard("cifar10c_other", 0, SIZE)
-        measured, _ = run_shard(Classifier(reads_a_pixel, DATASET, CPU), DATASET, plan, shard)
+        measured = run_shard(Classifier(reads_a_pixel, DATASET, CPU), DATASET, plan, shard).measured
         measurements = Measurements.of(plan, [measured])
         assert {row.condition for row in measurements.rows() if row.correct} == {cifar10c.OTHERS[DATASET.labels[0]]}
         for family in before.hashes:

@@ -6,13 +6,14 @@ import pytest
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import CenterCrop, Compose, PILToTensor, Resize
 
+from lcabench import evaluate
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.built_in import imagenet
 from lcabench.benchmark.data.class_names import IMAGENET_SYNSETS
 from lcabench.benchmark.data.source import AddOptions
 from lcabench.benchmark.data.tracks import IMAGENET
 from lcabench.benchmark.errors import InputError
-from tests.media import write_image
+from tests.media import ColourReader, write_image
 
 pytestmark = pytest.mark.usefixtures("empty_home")
 
@@ -67,6 +68,16 @@ def test_a_list_chooses_the_images_and_their_order(tmp_path):
     (ids := tmp_path / "ids.txt").write_text(f"{PAPER}/ILSVRC2012_val_00000001.JPEG\nILSVRC2012_val_00000003\n")
     dataset = add(write(tmp_path / "val", by_synset=True), ids)
     assert (dataset.labels.tolist(), dataset.track.label) == ([999, 1], "ImageNet, list of 2")
+
+
+def test_a_model_of_1000_classes_is_scored_by_the_whole_sets_labels(tmp_path):
+    colours = np.zeros((1000, 3))
+    for label, name, colour in zip((999, 1), IMAGES, ((200, 0, 0), (0, 200, 0)), strict=False):
+        colours[label] = colour
+        write_image(tmp_path / "val" / IMAGENET_SYNSETS[label] / f"{name}.png", np.full((9, 9, 3), colour, np.uint8))
+    add(tmp_path / "val")
+    result = evaluate(ColourReader(colours), "imagenet", seeds=[0], only="clean", progress=False)
+    assert [(row.correct, row.total) for row in result.results] == [(2, 2)]
 
 
 def test_real_images_cut_to_robustbenchs_list(shared):

@@ -101,7 +101,7 @@ def test_a_colour_reading_model_scores_full_marks(tmp_path):
     result = evaluate(ColourReader(PALETTE[:101]), "ucf101", "full", only="clean,video", progress=False)
     totals = {(row.family, row.correct, row.total) for row in result.results}
     assert totals == {("clean", 20, 20), ("video", 10, 10)}
-    assert len(np.unique(result.plan.units())) == len(CLASSES)
+    assert len(np.unique(result.plan.units("clean"))) == len(CLASSES)
     assert (result.plan.dataset.partial, result.plan.dataset.files) == (True, 10)
     assert any("10 of 3,783" in warning for warning in result.warnings)
     # Five groups are little evidence, however many clips they give.
