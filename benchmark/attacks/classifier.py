@@ -92,7 +92,8 @@ class Classifier:
         self._gives_probabilities = False
         classes = None
         if isinstance(examples, Dataset):
-            examples, classes = torch.from_numpy(examples.pixels(slice(PROBE_SAMPLES))), len(examples.track.classes)
+            classes = len(examples.track.classes)
+            examples = torch.from_numpy(examples.pixels(slice(PROBE_SAMPLES)))
         values = examples[0].numel()
         self.probe = probe = examples[: min(PROBE_SAMPLES, max(2, CALL_VALUES // values))].to(device, copy=True)
         if device.type == "cuda":

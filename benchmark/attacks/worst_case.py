@@ -25,9 +25,17 @@ TRIAL_DRAW = draw_key("trial")
 
 
 def worst_case(
-    classifier: Classifier, batch: Batch, budget: Budget, settings: WorstCaseSettings = WORST_CASE_SETTINGS
+    classifier: Classifier,
+    batch: Batch,
+    budget: Budget,
+    settings: WorstCaseSettings = WORST_CASE_SETTINGS,
+    *,
+    clear_win: float = CLEAR_WIN,
 ) -> Proposal:
-    """Propose a misclassified image for each sample, or else the nearest miss. The effort counts gradient steps."""
+    """Propose a misclassified image for each sample, or else the nearest miss. The effort counts gradient steps.
+
+    A win that is narrower than `clear_win` is kept while the search goes on for a wider one.
+    """
     proposal = Proposal(batch.pixels.clone(), torch.ones_like(batch.labels))
     if not batch or budget.radius == 0:
         return proposal
@@ -35,7 +43,7 @@ def worst_case(
     for rows in torch.arange(len(batch), device=batch.labels.device).split(group):
         for view in views_of(classifier):
             if len(rows):
-                hunt = _Hunt(view, batch[rows], budget, settings)
+                hunt = _Hunt(view, batch[rows], budget, settings, clear_win)
                 hunt.run()
                 proposal.pixels[rows], proposal.effort[rows] = hunt.best_images(), hunt.steps.clamp_min(1)
                 rows = rows[~hunt.fooled]
@@ -45,11 +53,11 @@ def worst_case(
 class _Hunt:
     """The attack on one group of samples. Its tables have a row for each sample and a column for each rival."""
 
-    def __init__(self, view: View, batch: Batch, budget: Budget, settings: WorstCaseSettings) -> None:
+    def __init__(self, view: View, batch: Batch, budget: Budget, settings: WorstCaseSettings, clear_win: float) -> None:
         self.view, self.batch, self.budget, self.settings = view, batch, budget, settings
-        self.norm, self.runs = NORMS[budget.norm], 0
+        self.norm, self.clear_win, self.runs = NORMS[budget.norm], clear_win, 0
         self.steps = torch.zeros_like(batch.labels)
-        self.winners = batch.pixels.clone()
+        self.winners, self.widths = batch.pixels.clone(), batch.pixels.new_full([len(batch)], -1)
         logits, self.fooled = self._judge(batch)
         self.open = ~self.fooled
 
@@ -151,9 +159,10 @@ class _Hunt:
         self.lowest[pairs], self.images[pairs] = margins[lower], pixels[lower]
         if not fooled.any():
             return
-        narrow = margin(logits, labels).abs() < CLEAR_WIN * (logits.amax(dim=1) - logits.amin(dim=1))
-        for wins in (fooled & narrow, fooled & ~narrow):
-            found = wins.nonzero().squeeze(1)
-            found = found[rows[found].diff(prepend=rows.new_full([1], -1)) != 0]  # the first of each sample's
-            self.winners[rows[found]], self.fooled[rows[found]] = pixels[found], True
-        self.open[rows[fooled & ~narrow]] = False
+        spread = logits.amax(dim=1) - logits.nan_to_num(neginf=0).amin(dim=1)
+        widths = (margin(logits, labels).abs() / spread).nan_to_num(1).where(fooled, -1)
+        self.widths.scatter_reduce_(0, rows, widths, "amax")
+        widest = (fooled & (widths == self.widths[rows])).nonzero().squeeze(1)
+        widest = widest[rows[widest].diff(prepend=rows.new_full([1], -1)) != 0]  # the first, if a sample has several
+        self.winners[rows[widest]], self.fooled[rows[widest]] = pixels[widest], True
+        self.open &= self.widths < self.clear_win
