@@ -71,11 +71,13 @@ def _read(
     elif stored.METADATA_KEY in (contents := containers.read(path)).metadata:
         model = stored.parse(contents)
         _check_track(model.description.track, track)
-        model = replace(model, weights=as_float32(model.weights), inferred=(), notes=())
+        is_reading = model.is_reading or bool(model.undecided)
+        model = replace(model, weights=as_float32(model.weights), inferred=(), notes=(), is_reading=is_reading)
         model.check()
     else:
         weights, notes = networks.choose(contents, len((track or CIFAR10).classes), settings.get("network"))
-        model = replace(recognise(as_float32(weights), track or CIFAR10, settings, contents.tree), notes=notes)
+        model = recognise(as_float32(weights), track or CIFAR10, settings, contents.tree)
+        model = replace(model, notes=notes, is_reading=True)
     apply(model.description, settings)  # refuses those that do not fit, before any image is loaded
     return model
 
@@ -98,6 +100,7 @@ def _read_onnx(path: Path, companion: Path | None, dataset: Dataset) -> ModelFil
         {f"backbone.{name}": tensor for name, tensor in graph.tensors.items()},
         undecided=tuple(key for key in applicable(description) if not (found and key in CONSTANTS)),
         inferred=CONSTANTS if found and found.source == "inferred" else (),
+        is_reading=True,
     )
 
 

@@ -6,10 +6,11 @@ import torch
 
 from lcabench.benchmark.checkpoints.classes import ASCII, TRACK
 from lcabench.benchmark.checkpoints.formats.stored import ModelFile
-from lcabench.benchmark.checkpoints.inference.accuracy import check_claim
+from lcabench.benchmark.checkpoints.inference.accuracy import Answers, check_claim
 from lcabench.benchmark.checkpoints.inference.class_order import ask_for_order, likelier_order
 from lcabench.benchmark.checkpoints.inference.conclusions import Findings, Inference
 from lcabench.benchmark.checkpoints.inference.constants import Constants
+from lcabench.benchmark.checkpoints.inference.guard import question_reading
 from lcabench.benchmark.checkpoints.inference.normalisation import ask_for_constants
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, apply, value_of
 from lcabench.benchmark.data.datasets import Dataset
@@ -69,8 +70,12 @@ def _examine(
             findings.inferred["classes"] = order
         elif is_clear and order != declared:
             findings.warnings.append(f"The model's answers suggest classes={order}, not {declared} as declared.")
-    if "claimed_accuracy" in settings:
-        check_claim(network(), dataset(), device, float(settings["claimed_accuracy"]))
+    if model.is_reading or "claimed_accuracy" in settings:
+        answers = Answers(network().to(device), dataset(), device)
+        if model.is_reading:
+            question_reading(model, settings, findings, answers)
+        if "claimed_accuracy" in settings:
+            check_claim(answers, float(settings["claimed_accuracy"]))
     return findings
 
 

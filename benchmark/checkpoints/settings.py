@@ -16,6 +16,8 @@ from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import (
     MAX_ITERATIONS,
+    MAX_SIDE,
+    MIN_SIDE,
     ConvNet,
     DenseNet,
     Description,
@@ -54,7 +56,7 @@ def spell(value: object) -> str:
         values = list(value)
         are_names = all(isinstance(each, str) for each in values)
         return spell_names(values) if are_names else ",".join(spell(float(each)) for each in values)
-    if isinstance(value, bool):
+    if isinstance(value, bool | None):
         return str(value).lower()
     return f"{value:.9g}" if isinstance(value, float) else str(value)
 
@@ -111,9 +113,17 @@ def _stride_of_axes(text: str) -> float | tuple[float, ...]:
     return values if values[1:] else values[0]
 
 
+def _side(text: str) -> float | None:
+    try:
+        return None if text.lower() == "none" else _number(MIN_SIDE, MAX_SIDE, whole=True)(text)
+    except ValueError as expected:
+        raise ValueError(f"none, or {expected}") from None
+
+
 SETTINGS = {
     "mean": Key("Subtracted from [0, 1] pixels, per channel", _several(_number(-10, 10)), place=("mean",)),
     "std": Key("Divides the pixels after that, per channel", _several(_number(1e-4, 1e3)), place=("std",)),
+    "resize": Key("The side to which the model resizes its input, or none", _side, place=("resize",)),
     "claimed_accuracy": Key(
         "Clean accuracy in percent, checked before the evaluation starts",
         lambda text: _number(0, 100)(text.removesuffix("%")),
@@ -137,7 +147,9 @@ SETTINGS = {
     "shortcut": _choice("How a shortcut halves the map", ResNet, "shortcut"),
     "shortcut.padding": _choice("Where a shortcut without weights adds zero channels", ResNet, "shortcut_padding"),
     "shortcut.input": _choice("What the projection of a pre-activation block reads", ResNet, "shortcut_input"),
+    "block.activation": _choice("Where a residual block's last activation stands", ResNet, "block_activation"),
     "concatenation": _choice("Where a DenseNet layer puts its new channels", DenseNet, "concatenation"),
+    "head.activation": _choice("Whether the last block ends in an activation", ResNet, "head_activation"),
     "head.pool": _choice("Pooling before the linear head", ConvNet, "head_pool"),
     "head.bias": _choice("Whether the linear head has a bias", ConvNet, "head_bias"),
     "norm.eps": Key("Batch-norm's epsilon", _number(1e-12, 1), place=("backbone", "norm_eps")),
@@ -209,6 +221,8 @@ def applicable(description: Description) -> list[str]:
         keys.discard("lca.pad_time")
     if isinstance(net, ConvNet):
         keys |= {"activation", "stem.pool", "head.pool", "head.bias", "norm.eps", *["stem.stride"] * bool(net.stem)}
+        if not (description.frontend or track.video):
+            keys.add("resize")
     if isinstance(net, DenseNet):
         keys.add("concatenation")
     if isinstance(net, ResNet):
@@ -220,6 +234,8 @@ def applicable(description: Description) -> list[str]:
             keys.add("shortcut.padding")
         if net.preactivation and any(block.projection and not block.projection_norm for block in net.blocks):
             keys.add("shortcut.input")
+        if not net.preactivation:
+            keys |= {"block.activation", "head.activation"}
     return [key for key in SETTINGS if key in keys]
 
 
@@ -230,7 +246,7 @@ def apply(description: Description, settings: Mapping[str, str]) -> Description:
     for key, text in settings.items():
         if not SETTINGS[key].place and (key != "frontend" or text == kind):
             continue
-        if key not in (*allowed, "classes"):
+        if key not in (*allowed, "classes") and (key, text) != ("resize", "none"):
             raise InputError(
                 f"The setting {key} does not apply to this network, {description.architecture}. "
                 f"Remove it; those that apply are {', '.join(allowed)}."

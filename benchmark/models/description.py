@@ -9,6 +9,7 @@ from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.graph_description import GraphDescription
 
 MAX_ITERATIONS = 20_000  # of LCA
+MIN_SIDE, MAX_SIDE = 8, 512  # of a resized image
 
 Activation = Literal[
     "relu",
@@ -173,12 +174,18 @@ class ResNet(ConvNet):
     shortcut: Literal["subsample", "average"] = "subsample"  # how a shortcut halves the map
     shortcut_padding: Literal["both", "end"] = "both"  # where one without weights adds zero channels
     shortcut_input: Literal["activated", "raw"] = "activated"  # what a pre-activation projection reads
+    block_activation: Literal["after_sum", "before_sum", "both", "none"] = omitted_at("after_sum")  # of original blocks
+    head_activation: bool = omitted_at(True)  # whether the last block too has the one after its sum
 
     @model_validator(mode="after")
     def _one_stride_a_stage(self) -> Self:
         if any(len(each.strides) != len(self.stages) for each in (self, self.time) if each):
             raise ValueError(f"the network has {len(self.stages)} stages, and each needs one stride")
         return self
+
+    @property
+    def activates_sums(self) -> bool:
+        return not self.preactivation and self.block_activation in ("after_sum", "both")
 
     @property
     def blocks(self) -> list[Block]:
@@ -229,11 +236,12 @@ Backbone = Annotated[ResNet | DenseNet | GraphDescription, Field(discriminator="
 
 
 class Description(Frozen):
-    """Pixels in [0, 1] are normalised, pass the frontend if there is one, and then the backbone."""
+    """Pixels in [0, 1] are normalised and perhaps resized, pass the frontend if there is one, and then the backbone."""
 
     track: str
     mean: tuple[float, ...]
     std: tuple[Positive, ...]
+    resize: Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)] | None = omitted_at(None)  # the side, bilinearly
     frontend: Frontend | None = None
     backbone: Backbone
     classes: tuple[str, ...] | None = omitted_at(None)  # the backbone's outputs, where their order is not the track's
@@ -246,6 +254,8 @@ class Description(Frozen):
             fault = "mean and std need one value for each of its channels"
         elif has_time != track.video or (self.lca and not (self.lca.pad_time or track.video)):
             fault = "one has images, and the other clips"
+        elif self.resize and (track.video or self.frontend):
+            fault = "only images that meet no frontend can be resized"
         elif self.classes is not None and sorted(self.classes) != sorted(track.classes):
             fault = "they have other classes"
         else:

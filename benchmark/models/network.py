@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lcabench.benchmark.lca.layers import LCAConv
@@ -29,6 +30,18 @@ class Normalize(nn.Module):
         return (pixels - self.mean) / self.std
 
 
+class Resize(nn.Module):
+    """Bilinear, as torchvision's `Resize` is by default."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        shrinks = self.side < images.shape[-1]
+        return F.interpolate(images, (self.side, self.side), mode="bilinear", antialias=shrinks)
+
+
 class Reorder(nn.Module):
     """From logits in the order of the names `given` to that of the names `wanted`."""
 
@@ -53,6 +66,7 @@ class Network(nn.Module):
         track = description.checked_track()
         self.description = description
         self.normalize = Normalize(description.mean, description.std, len(track.shape))
+        self.resize = Resize(description.resize) if description.resize else None
         self.frontend = build_frontend(description.frontend, track.shape) if description.frontend else None
         self.backbone = _backbone(description.backbone, description.backbone_channels, len(track.classes))
         self.reorder = Reorder(description.classes, track.classes) if description.classes else None
@@ -64,6 +78,7 @@ class Network(nn.Module):
     def features(self, pixels: Tensor) -> Tensor:
         """What the backbone reads."""
         x: Tensor = self.normalize(pixels)
+        x = x if self.resize is None else self.resize(x)
         return x if self.frontend is None else self.frontend(x)
 
     def current_description(self) -> Description:

@@ -18,7 +18,7 @@ class ResidualBlock(nn.Module):
             self.entry.add_norm("norm")
         self.branch = _branch(net, block, channels, stride, time_stride)
         self.shortcut = _shortcut(net, block, channels, stride, time_stride)
-        self.exit = nn.Identity() if net.preactivation else ACTIVATIONS[net.activation]()
+        self.exit = ACTIVATIONS[net.activation]() if net.activates_sums else nn.Identity()
         self.shortcut_reads_entry = (
             net.shortcut_input == "activated" and block.projection is not None and not block.projection_norm
         )
@@ -52,7 +52,7 @@ def _branch(net: ResNet, block: Block, channels: int, stride: int, time_stride: 
         strides = (stride, time_stride) if index == strided else (1, 1)
         chain.add_conv(f"conv{index}", conv, *strides, pad_end=net.padding == "end")
         if not (last and net.preactivation):
-            chain.add_norm(f"norm{index}", activate=not last)
+            chain.add_norm(f"norm{index}", activate=not last or net.block_activation in ("before_sum", "both"))
     return chain
 
 
@@ -88,5 +88,7 @@ def build_resnet(net: ResNet, channels: int, classes: int) -> nn.Sequential:
             blocks.append(ResidualBlock(net, block, channels, *((1, 1) if index else strides)))
             channels = block.convs[-1].channels
         layers[f"stage{number}"] = blocks
+    if not net.head_activation:
+        blocks[-1].exit = nn.Identity()
     layers["head"] = parts.head(net, channels, classes)
     return nn.Sequential(layers)

@@ -15,6 +15,7 @@ from lcabench.benchmark.checkpoints.limits import MAX_FILE_BYTES, MAX_PICKLE_BYT
 from lcabench.benchmark.errors import InputError
 
 FORMATS = "Upload a state_dict saved by torch.save, a safetensors file or an ONNX file."
+FROM_KERAS = "Export the model with `model.export('model.onnx', format='onnx')`, and upload that."
 LEGACY_MAGIC = pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)[2:-1]
 LEGACY_PICKLES = 5  # magic number, version, system, contents, storage keys
 MISTAKES = {
@@ -22,7 +23,7 @@ MISTAKES = {
     b"<!doctype": "a web page, probably from a failed download. Download the checkpoint again.",
     b"<html": "a web page, probably from a failed download. Download the checkpoint again.",
     b"\x1f\x8b": "compressed with gzip. Unpack it and upload the checkpoint itself.",
-    b"\x89hdf": "a Keras or HDF5 file. Export the model to ONNX.",
+    b"\x89hdf": f"a Keras or HDF5 file. {FROM_KERAS}",
 }
 
 
@@ -34,6 +35,8 @@ class Contents:
 
 
 def check_size(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the file of weights in it, such as model.safetensors.")
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     if (size := path.stat().st_size) == 0:
@@ -104,6 +107,8 @@ def _read_zip(path: Path) -> Contents:
             raise InputError(f"This is a TorchScript archive, which runs code when loaded. {SAVE_WEIGHTS}")
         if inside.keys() & {"archive_format", "serialized_exported_program.json"}:
             raise InputError(f"This is a torch.export (.pt2) archive, which runs code when loaded. {SAVE_WEIGHTS}")
+        if "model.weights.h5" in archive.namelist():
+            raise InputError(f"This is a Keras model. {FROM_KERAS}")
         if "data.pkl" not in inside:
             raise InputError(f"This zip was not written by torch.save. Unpack it. {FORMATS}")
         if inside["data.pkl"].file_size > MAX_PICKLE_BYTES:

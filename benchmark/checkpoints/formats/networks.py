@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ Weights = dict[str, Tensor]
 TOP_LEVEL = "top"
 # A network so named is an average or an earlier state of the main one. Others may be the members of an ensemble.
 COPY = re.compile(r"(?<![a-z])(ema|swa|wa|avg|averaged?|shadow|best|init|initial)(?![a-z])", re.IGNORECASE)
+BUFFER = re.compile(r"(running_mean|running_var|num_batches_tracked)$")
 RECORDS = re.compile(r"optim|sched|mask")  # these can hold tensors under the names of the weights
 
 
@@ -46,14 +47,16 @@ def shared_start(paths: Iterable[Sequence[str]]) -> int:
 
 def _find(contents: Contents, classes: int) -> dict[str, Weights]:
     networks: dict[str, Weights] = {}
-    for place, weights in _state_dicts(contents.tree, (), set()):
+    for place, weights in _collections(contents.tree, (), set()):
+        if not any("weight" in key and tensor.ndim > 1 for key, tensor in weights.items()):
+            continue
         _check_tensors(weights, contents.size)
         for root, part in _split(weights, classes).items():
             networks[".".join([*place, root]).strip(".") or TOP_LEVEL] = part
         if len(networks) > MAX_NETWORKS:
             raise InputError(f"The file holds more than {MAX_NETWORKS} networks. Save the one to evaluate by itself.")
     if networks:
-        return networks
+        return networks | dict(_listed_averages(contents, networks))
     if any("_modules" in vars(node) for node in _values(contents.tree) if hasattr(node, "__dict__")):
         raise InputError(f"The file holds a whole pickled module, which only its own code can rebuild. {SAVE_WEIGHTS}")
     raise InputError(
@@ -62,21 +65,38 @@ def _find(contents: Contents, classes: int) -> dict[str, Weights]:
     )
 
 
+def _listed_averages(contents: Contents, networks: dict[str, Weights]) -> Iterator[tuple[str, Weights]]:
+    """torch_ema and diffusers keep an average as `shadow_params`, a list in the order of the network's parameters."""
+    main = networks[min(networks, key=len)]
+    parameters = [key for key in main if not BUFFER.search(key)]
+    lists = (
+        each for each in _collections(contents.tree, (), set()) if "0" in each[1] and COPY.search(" ".join(each[0]))
+    )
+    for place, listed in islice(lists, MAX_NETWORKS):
+        _check_tensors(listed, contents.size)
+        # Frozen parameters may be left out. Each tensor stands for the next parameter of its shape.
+        waiting = iter(parameters)
+        keys = [next((key for key in waiting if main[key].shape == x.shape), "") for x in listed.values()]
+        if all(keys):
+            yield ".".join(place), main | dict(zip(keys, listed.values(), strict=True))
+
+
 def _values(tree: object) -> list[object]:
     return [tree, *(tree.values() if isinstance(tree, dict) else ())]
 
 
-def _state_dicts(node: object, place: tuple[str, ...], seen: set[int]) -> Iterator[tuple[tuple[str, ...], Weights]]:
+def _collections(node: object, place: tuple[str, ...], seen: set[int]) -> Iterator[tuple[tuple[str, ...], Weights]]:
+    """Each dictionary or list of tensors, with the keys that lead to it."""
     if not isinstance(node, dict | list | tuple) or len(place) > MAX_NESTING or id(node) in seen:
         return
     seen.add(id(node))  # a pickle can refer to one object many times, or to itself
     items = list(dict.items(node) if isinstance(node, dict) else enumerate(node))
     tensors = {key: value for key, value in items if isinstance(key, str) and isinstance(value, Tensor)}
-    if any("weight" in key and tensor.ndim > 1 for key, tensor in tensors.items()):
-        yield place, tensors
+    if tensors or (items and all(isinstance(value, Tensor) for _, value in items)):
+        yield place, tensors or {str(key): value for key, value in items}
     for key, value in items:
         if isinstance(key, str | int) and not RECORDS.search(str(key)):
-            yield from _state_dicts(value, (*place, str(key)[:80]), seen)
+            yield from _collections(value, (*place, str(key)[:80]), seen)
 
 
 def _check_tensors(weights: Weights, file_size: int) -> None:

@@ -13,7 +13,7 @@ from lcabench.benchmark.checkpoints.formats.containers import Contents
 from lcabench.benchmark.checkpoints.formats.networks import Weights
 from lcabench.benchmark.checkpoints.state_dicts.layers import missing, surplus
 from lcabench.benchmark.errors import InputError
-from lcabench.benchmark.models.description import Description, Frozen
+from lcabench.benchmark.models.description import Description, Frozen, omitted_at
 from lcabench.benchmark.models.network import skeleton
 
 METADATA_KEY = "lcabench"
@@ -31,6 +31,7 @@ class Header(Marked, Frozen):
     undecided: tuple[str, ...] = ()
     inferred: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    is_reading: bool = omitted_at(False)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class ModelFile:
     undecided: tuple[str, ...] = ()  # the settings for which `description` has only the usual value
     inferred: tuple[str, ...] = ()  # those that conversion found; any other is declared by the file
     notes: tuple[str, ...] = ()
+    is_reading: bool = False  # of a file in another format, so the labels have yet to bear it out
 
     def write(self, path: Path) -> None:
         header = Header(version=VERSION, **{name: value for name, value in vars(self).items() if name != "weights"})

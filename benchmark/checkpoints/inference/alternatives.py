@@ -13,6 +13,7 @@ ORDER = (
     *("lca.stride", "lca.standardize", "lca.lambda", "mean", "lca.iterations", "lca.threshold", "lca.nonnegative"),
     *("lca.padding", "stem.pool", "stem.stride", "time.pool", "time.stem_stride", "activation", "concatenation"),
     *("shortcut.input", "shortcut.padding", "strides", "time.strides", "stride_at", "shortcut", "padding"),
+    "block.activation",
 )
 LAMBDAS = (0.1, 0.25, 0.5, 1.0)  # those of the paper and of lcapt
 RELUS = {"relu", "leaky_relu", "relu6"}  # too alike for the misfit to tell

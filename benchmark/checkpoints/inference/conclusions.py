@@ -8,7 +8,7 @@ from statistics import median
 import torch
 
 from lcabench.benchmark.checkpoints.formats.stored import ModelFile
-from lcabench.benchmark.checkpoints.inference.accuracy import is_above_chance
+from lcabench.benchmark.checkpoints.inference.accuracy import Answers, is_well_above_chance
 from lcabench.benchmark.checkpoints.inference.constants import Fit
 from lcabench.benchmark.checkpoints.inference.fingerprint import is_blank, recorded, training_steps
 from lcabench.benchmark.checkpoints.inference.frontends import (
@@ -30,6 +30,7 @@ from lcabench.benchmark.models.network import assemble
 
 BRIEF = 100  # training steps, too few for the statistics to settle
 SCALES = ("stem.stride", "stem.pool", "strides")  # an enlarged input can pass for less of these
+MAY_RESIZE = " If the model enlarges its input, set resize first, as in resize=224."
 TIME_SCALES = ("time.stem_stride", "time.pool", "time.strides")  # longer or faster clips can pass for others
 DURATION = ("lca.tau", "lca.iterations")  # only their ratio shows, so evidence can question them but settle neither
 # Median residuals of a batch-norm. Right settings leave 0.01 to 0.05. Weights that changed after the statistics were
@@ -42,6 +43,8 @@ OUTLIER, OUTLIER_RATIO = 0.1, 4
 class Findings:
     inferred: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    fits_loosely: bool = False
+    is_new: bool = False  # the statistics show too little training for answers at chance to be a surprise
 
 
 class Inference:
@@ -78,11 +81,14 @@ class Inference:
             keeps_usual = all(value_of(best, key) == value_of(self.declared, key) for key in unsettled)
             if steps < BRIEF and keeps_usual and self._is_chance(best):
                 return self._untrained()
+            may_resize = "resize" in self.open and any(key in SCALES and support[key].doubts for key in unsettled)
             raise InputError(
                 "The file does not record these settings, and its batch-norm statistics do not decide them: "
-                f"{'; '.join(questions)}. Supply each as KEY=VALUE."
+                f"{'; '.join(questions)}. Supply each as KEY=VALUE.{MAY_RESIZE if may_resize else ''}"
             )
+        self.findings.is_new = 0 < steps < BRIEF
         if worst > LOOSE:
+            self.findings.fits_loosely = True
             self.findings.warnings.append(
                 "The batch-norm statistics fit the weights only loosely, as after brief training, averaging, pruning "
                 "or added noise. Check the settings that were inferred or assumed."
@@ -124,7 +130,7 @@ class Inference:
                 others = [] if key in CONSTANTS else evidence.doubts[:3]
                 questions.append(f"{key} (perhaps {' or '.join([value, *others])})")
             elif value != declared and key in SCALES and not is_exact and _shrinking(best) < _shrinking(self.declared):
-                questions.append(f"{key} (perhaps {value}; if the model resizes its input, export it to ONNX instead)")
+                questions.append(f"{key} (perhaps {value}; if the model resizes its input, set resize instead)")
             elif value != declared and key in TIME_SCALES and not is_exact:
                 questions.append(f"{key} (perhaps {value}, or {declared} if it was trained on other clips)")
             elif evidence.proven or value != declared:
@@ -147,13 +153,14 @@ class Inference:
         elif self.dataset.track.video:
             cause = "The model may have been trained on clips of another size or length, or be wired in another way."
         else:
-            cause = "The model may lack a block, resize its input, or be wired in another way."
+            cause = "The model may lack a block, be wired in another way, or need the setting resize."
         raise InputError(
             f"{mismatch} {cause} If it is a plain {self.declared.architecture} with the right settings, "
             f"set claimed_accuracy to confirm that. {USE_ONNX}"
         )
 
     def _untrained(self) -> Findings:
+        self.findings.is_new = True
         self.findings.warnings.append(
             "This network answers at chance and its batch-norm statistics have not settled, so nothing confirms the "
             "assumed settings."
@@ -162,7 +169,7 @@ class Inference:
 
     def _is_chance(self, description: Description) -> bool:
         network = assemble(apply(description, self.findings.inferred), self.model.weights)
-        return not is_above_chance(network, self.dataset, self.device)
+        return not is_well_above_chance(Answers(network.to(self.device), self.dataset, self.device))
 
 
 def _duration(best: Description, declared: Description, evidence: Support) -> str:

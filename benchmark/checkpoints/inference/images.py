@@ -19,6 +19,7 @@ POOL = 1500  # images to choose from
 CHOSEN = 256
 LARGE = 3 * 64 * 64  # values of a sample, above which fewer must do
 LARGE_POOL, LARGE_CHOSEN = 512, 48
+IMAGENET_SIDE = 224
 NOISE = 0.12  # the least that randomised smoothing usually trains with
 
 
@@ -53,8 +54,8 @@ class View:
         return (pixels - torch.tensor(mean).view(each)) / torch.tensor(std).view(each) * shown
 
 
-def is_large(track: Track) -> bool:
-    return math.prod(track.shape) > LARGE
+def is_large(track: Track, side: int | None = None) -> bool:
+    return math.prod((track.shape[0], side, side) if side else track.shape) > LARGE
 
 
 @lru_cache(maxsize=2 * len(AUGMENTATIONS))
@@ -65,11 +66,10 @@ def view(dataset: Dataset, augmentation: Augmentation) -> View:
     return View(planes[chosen], torch.from_numpy(dataset.labels[rows[chosen]]))
 
 
-def enlarged(small: View, factor: int) -> View:
-    count = max(1, len(small.labels) // 2 // factor)
-    return View(
-        _resized(small.planes[:count], [factor * side for side in small.planes.shape[-2:]]), small.labels[:count]
-    )
+def resized(whole: View, side: int) -> View:
+    """Fewer images will do, the more positions each has."""
+    count = max(1, len(whole.labels) * whole.planes.shape[-1] // (2 * side))
+    return View(_resized(whole.planes[:count], (side, side)), whole.labels[:count])
 
 
 def mixed(plain: View) -> View:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from lcabench.benchmark.checkpoints.formats.stored import ModelFile
 from lcabench.benchmark.checkpoints.inference.constants import DEEPMIND, Constants, FirstLayer, Fit, in_use
 from lcabench.benchmark.checkpoints.inference.fingerprint import is_blank, recorded
-from lcabench.benchmark.checkpoints.inference.images import AUGMENTATIONS, enlarged, standardised, view
+from lcabench.benchmark.checkpoints.inference.images import AUGMENTATIONS, IMAGENET_SIDE, resized, standardised, view
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, apply
 from lcabench.benchmark.data.datasets import Dataset
+from lcabench.benchmark.data.tracks import Track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import ConvNet, ResNet
 from lcabench.benchmark.models.network import skeleton
@@ -29,7 +30,7 @@ def settle_constants(model: ModelFile, dataset: Dataset, settings: Mapping[str, 
     declared = apply(model.description, settings)
     given = Constants(declared.mean, declared.std)
     wanted = [key for key in CONSTANTS if key in model.undecided and key not in settings]
-    if (first := _first_layer(model, dataset)) is None:
+    if (first := _first_layer(model, dataset, declared.resize)) is None:
         if wanted:
             raise ask_for_constants("its batch-norm statistics do not tell")
         return FoundConstants()
@@ -39,7 +40,9 @@ def settle_constants(model: ModelFile, dataset: Dataset, settings: Mapping[str, 
         if "frontend" not in settings:
             _ask_about_standardisation(first, sets)
         if "claimed_accuracy" not in settings:
-            _refuse_other_input(first, sets)
+            _refuse_bgr(first, sets)
+            if "resize" not in settings:
+                _ask_about_size(first, sets, dataset.track)
     if not wanted:
         return _confirm(first.best([given]), standing, by_user=any(key in settings for key in CONSTANTS))
     if len(standing) != 1:
@@ -89,20 +92,33 @@ def _displaces(fit: Fit, own: Fit) -> bool:
     return halves_the_misfit or fit.beats(own)
 
 
-def _refuse_other_input(first: FirstLayer, sets: list[Constants]) -> None:
-    """An enlarged or a BGR input would otherwise pass for other constants or strides."""
-    others = {"enlarges its input": replace(first, views=[enlarged(x, n) for x in first.views[:2] for n in (2, 4)])}
-    if first.weight.shape[1] > 1:
-        others["takes BGR images"] = replace(first, weight=first.weight.flip(1))
-    for habit, other in others.items():
-        if _displaces(other.best(sets), first.best(sets)):
-            raise InputError(
-                f"The batch-norm statistics show that this model {habit}. Put that step inside the module, and upload "
-                "ONNX: `lcabench.export_model(model, 'model.onnx')`. If it does not, set claimed_accuracy to confirm."
-            )
+def _refuse_bgr(first: FirstLayer, sets: list[Constants]) -> None:
+    """It would otherwise pass for other constants."""
+    if first.weight.shape[1] > 1 and _displaces(
+        replace(first, weight=first.weight.flip(1)).best(sets), first.best(sets)
+    ):
+        raise InputError(
+            "The batch-norm statistics show that this model takes BGR images. Put that step inside the module, and "
+            "upload ONNX: `lcabench.export_model(model, 'model.onnx')`. If it does not, set claimed_accuracy."
+        )
 
 
-def _first_layer(model: ModelFile, dataset: Dataset) -> FirstLayer | None:
+def _ask_about_size(first: FirstLayer, sets: list[Constants], track: Track) -> None:
+    """An enlarged input would otherwise pass for other constants or strides."""
+    own = track.shape[-1]
+    sides = [2 * own, 4 * own, *([IMAGENET_SIDE] if 4 * own < IMAGENET_SIDE and first.stride[-1] > 1 else [])]
+    fits = {side: replace(first, views=[resized(x, side) for x in first.views[:2]]).best(sets) for side in sides}
+    side = min(fits, key=lambda side: fits[side].misfit)
+    if not _displaces(fits[side], first.best(sets)):
+        return
+    if track.video:
+        advice = "Put that step inside the module, and upload ONNX. If it does not, set claimed_accuracy to confirm."
+    else:
+        advice = f"Set resize to the size that it was trained at, perhaps {side}. If it does not, set resize=none."
+    raise InputError(f"The batch-norm statistics show that this model enlarges its input. {advice}")
+
+
+def _first_layer(model: ModelFile, dataset: Dataset, side: int | None) -> FirstLayer | None:
     net = model.description.backbone
     if not isinstance(net, ConvNet) or not net.stem or is_blank(model.weights):
         return None
@@ -115,10 +131,11 @@ def _first_layer(model: ModelFile, dataset: Dataset) -> FirstLayer | None:
     in_time = [1 if is_factored else net.time.stem_stride] if net.time else []
     statistics = recorded(model.weights)
     first = next(statistics[path] for path, _ in skeleton(model.description).named_modules() if path in statistics)
+    views = [view(dataset, each) for each in AUGMENTATIONS]
     return FirstLayer(
         weight,
         bias,
         (*in_time, net.stem_stride, net.stem_stride),
         first,
-        [view(dataset, each) for each in AUGMENTATIONS],
+        [resized(x, side) for x in views] if side else views,
     )

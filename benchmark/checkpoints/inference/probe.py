@@ -18,12 +18,14 @@ from lcabench.benchmark.data.tracks import get_track
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.models.description import Description
 from lcabench.benchmark.models.frontends import build_frontend
+from lcabench.benchmark.models.network import Resize
 
 WORK = 5e9  # multiplications in the longest pass; a count, not a time, so that every machine decides alike
 FEW, MANY = 16, 128  # images
 FEW_CODES, MANY_CODES = 8, 24  # LCA costs more than most backbones
 FEW_LARGE, MANY_LARGE_CODES = 8, 16  # of clips or large images, each of which has many more positions
 WINDOW = 7  # batch-norms that judge a setting, from the unit where it first acts
+ALIKE_AT_FIRST = {"before_sum", "both"}  # values of block.activation that differ only after a projection
 # Changes in one batch-norm's residuals. Attacks or drift in training can mimic a smaller one that all channels share,
 # but hardly the clipping of a few.
 VISIBLE, VISIBLE_CLIPPING = 0.015, 0.003
@@ -104,7 +106,7 @@ class Probe:
         self._batches: dict[tuple[object, int], Tensor] = {}
         self._anchors: dict[object, Guess] = {}
         self.guess, self._candidate, self._traces = guess, self._build(guess), dict[int, Trace]()
-        large = is_large(get_track(guess.description.track))
+        large = is_large(get_track(guess.description.track), guess.description.resize)
         if guess.description.lca or (large and guess.description.frontend):
             self.few, self.many = FEW_CODES, MANY_LARGE_CODES if large else MANY_CODES
         else:
@@ -119,9 +121,15 @@ class Probe:
     def lead(self, alternative: Guess) -> Lead:
         """How much better the guess fits the batch-norms than an alternative. A close contest gets more images."""
         candidate = self._build(alternative) if alternative.inlet == self.guess.inlet else None
+        places = {getattr(x.description.backbone, "block_activation", None) for x in (self.guess, alternative)}
+        window = math.inf if places == ALIKE_AT_FIRST else WINDOW
         for count in (self.few, self.many):
             try:
-                lead = self._contest(candidate, count) if candidate else self._contest_of_inlets(alternative, count)
+                lead = (
+                    self._contest(candidate, count, window)
+                    if candidate
+                    else self._contest_of_inlets(alternative, count)
+                )
             except (InputError, RuntimeError):  # LCA diverges, or the maps no longer fit together
                 return IMPOSSIBLE
             if lead.is_decisive:
@@ -181,10 +189,10 @@ class Probe:
         """Compare two frontends at the first batch-norm only, since later ones see little of them."""
         return Lead.of(*(self._anchored(guess, count).abs() for guess in (self.guess, alternative)))
 
-    def _contest(self, candidate: Candidate, count: int) -> Lead:
+    def _contest(self, candidate: Candidate, count: int, window: float) -> Lead:
         own = self._own(count)
         other = Trace(candidate, own.batch, own)
-        ours, theirs = (trace.residuals(other.departure, WINDOW) for trace in (own, other))
+        ours, theirs = (trace.residuals(other.departure, window) for trace in (own, other))
         return Lead.of(torch.cat(ours).abs(), torch.cat(theirs).abs()) if ours else Lead(1, 0)
 
     def _anchored(self, guess: Guess, count: int) -> Tensor:
@@ -218,6 +226,7 @@ class Probe:
         description, known = guess.description, self._inputs.get(guess.inlet, torch.empty(0, device=self.device))
         if len(known) < min(count, len(guess.view.labels)):
             x = guess.view.inputs(slice(len(known), count), description.mean, description.std).to(self.device)
+            x = Resize(description.resize)(x) if description.resize else x
             if description.frontend:
                 layer = build_frontend(description.frontend, x.shape[1:])
                 layer.load_state_dict({key: self.weights[f"frontend.{key}"] for key in layer.state_dict()})

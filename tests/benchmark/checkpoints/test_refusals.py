@@ -266,3 +266,15 @@ def test_a_newer_format_is_refused_by_name_and_an_unmarked_one_is_the_first(refu
     save_file({"weight": torch.ones(1)}, tmp_path / "dictionary", {"lcabench.dictionary": newer})
     with pytest.raises(InputError, match="dictionary file has format version 2"):
         read_dictionary(tmp_path / "dictionary", (1,))
+
+
+def test_another_kind_of_file_is_named_with_the_lines_that_work(refusal, opened, tmp_path):
+    transformer = {"cls_token": torch.ones(1, 1, 8), "head.weight": torch.ones(10, 8)}
+    hidden = torch.nn.Sequential(authors.conv(1, 4), torch.nn.BatchNorm2d(4), torch.nn.Linear(256, 32))
+    assert re.search("seems to be a transformer.*load_state_dict.*export_model", refusal(transformer), re.DOTALL)
+    assert "hidden linear layers" in refusal(hidden.append(torch.nn.Linear(32, 10)).state_dict())
+    with zipfile.ZipFile(keras := io.BytesIO(), "w") as archive:
+        archive.writestr("model.weights.h5", "")
+    assert re.search("Keras.*format='onnx'", refusal(keras.getvalue()))
+    with pytest.raises(InputError, match="is a folder"):
+        opened(tmp_path)

@@ -21,6 +21,7 @@ from tests.benchmark.checkpoints.video_authors import KINETICS, ResNet
 from tests.benchmark.clips import stripes  # noqa: F401
 from tests.benchmark.helpers import Wrapped
 
+AT_CHANCE = "claimed_accuracy=25"  # the weights are random
 LAYOUTS = {
     "3D": (ResNet, RAW),
     "(2+1)D bottleneck": (partial(ResNet, bottleneck=True, factored=True), HALVES),
@@ -86,7 +87,7 @@ def test_a_video_lcanet_is_asked_for_its_settings_and_wrong_ones_are_noticed(cli
     assert (usual["lca.tau"], usual["lca.stride"], len(usual)) == ("250", "1,2,2", 9)
     own = {"lambda": 0.25, "tau": 10, "iterations": 20, "standardize": "sample", "pad_time": False}
     right = usual | {f"lca.{key}": value for key, value in own.items()} | {"mean": 0, "std": 1}
-    network = opened(weights, *(f"{key}={value}" for key, value in right.items()), dataset=clips)
+    network = opened(weights, *(f"{key}={value}" for key, value in right.items()), AT_CHANCE, dataset=clips)
     authors.assert_same_function(network, source, RAW, clips)
     with pytest.raises(InputError, match="No known settings reproduce"):
         opened(weights, *(f"{key}={value}" for key, value in (right | {"lca.lambda": 1.5}).items()), dataset=clips)
@@ -123,14 +124,14 @@ def test_onnx_with_five_axes_gives_onnxruntimes_logits_and_the_sources_gradient(
     wrapped, inputs = Wrapped(source, lambda x: x.permute(*np.argsort(order))), pixels.detach().permute(order)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(wrapped, (inputs,), path := tmp_path / "model.onnx", input_names=["x"], dynamo=False)
-    logits = opened(path, "mean=0", "std=1", dataset=clips)(pixels)
+    logits = opened(path, "mean=0", "std=1", AT_CHANCE, dataset=clips)(pixels)
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"x": inputs.numpy()})
     np.testing.assert_allclose(logits.detach(), expected, atol=1e-5)
     ours, theirs = (torch.autograd.grad(each.square().sum(), pixels)[0] for each in (logits, source(pixels)))
     assert (ours - theirs).norm() < 1e-2 * theirs.norm()
 
 
-def test_a_module_for_clips_is_exported_and_needs_no_settings(clips, tmp_path):
+def test_a_module_for_clips_is_exported_and_needs_no_constants(clips, tmp_path):
     source, pixels = calibrated(ResNet(), clips, RAW), torch.from_numpy(clips.pixels([0, 20]))
-    network = load_model(export_model(source, tmp_path / "model.onnx", "stripes"), "stripes")
+    network = load_model(export_model(source, tmp_path / "model.onnx", "stripes"), "stripes", {"claimed_accuracy": 25})
     torch.testing.assert_close(network(pixels), source(pixels))

@@ -38,4 +38,4 @@ def test_a_reader_may_take_a_network_without_batch_norm(opened, monkeypatch):
     with pytest.raises(InputError, match="no batch-norm"):
         opened(source.state_dict())
     monkeypatch.setattr(recognition, "READERS", [*recognition.READERS, (one_linear_layer, read_linear)])
-    torch.testing.assert_close(opened(source.state_dict())(pixels), source(pixels.flatten(1)))
+    torch.testing.assert_close(opened(source.state_dict(), "claimed_accuracy=10")(pixels), source(pixels.flatten(1)))
