@@ -41,7 +41,7 @@ class Answers:
         return self.dataset.labels[self._rows[:count]]
 
     def classes(self, count: int) -> NDArray[np.int64]:
-        return self.logits(count).argmax(dim=1).numpy()
+        return np.asarray(self.logits(count).argmax(dim=1))
 
     def right(self, count: int) -> NDArray[np.bool]:
         return np.equal(self.classes(count), self.labels(count))

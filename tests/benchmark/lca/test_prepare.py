@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lcabench.benchmark import lca
@@ -67,5 +68,7 @@ def test_four_lanes_give_the_same_answers_and_are_cached_in_the_home_as_a_last_r
     variables = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "NUMBA_CACHE_DIR": "", "LCABENCH_HOME": tmp_path / "home"}
     variables |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 
-    assert [outcome(tmp_path, **variables) for _ in range(2)] == [("compiled", 4), ("loaded", 4)]
+    with ThreadPoolExecutor() as pool:  # started together, so that the second has to wait for the first
+        outcomes = pool.map(lambda _: outcome(tmp_path, **variables), range(2))
+    assert sorted(outcomes) == [("compiled", 4), ("loaded", 4)]
     assert any((tmp_path / "home" / "cache" / "kernels").rglob("*.nbc"))

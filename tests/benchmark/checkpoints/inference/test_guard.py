@@ -70,13 +70,17 @@ def test_a_model_at_chance_is_taken_once_its_accuracy_is_claimed(digits_net, ope
 
 
 def test_a_loose_fit_is_a_question(digits_net, opened):
-    weights = digits_net.state_dict()
-    for norm in [key.removesuffix("var") for key in weights if key.endswith("running_var") and "layer" in key]:
-        weights[f"{norm}var"] = 1.36 * weights[f"{norm}var"]
-        weights[f"{norm}mean"] = weights[f"{norm}mean"] + 0.17 * weights[f"{norm}var"].sqrt()
+    net = copy.deepcopy(digits_net).requires_grad_(False)
+    for norm in [x for stage in net.stages for x in stage.modules() if isinstance(x, nn.BatchNorm2d)]:
+        # The statistics move, and the scale and shift make up for it.
+        norm.running_var *= 1.2**2
+        norm.weight *= 1.2
+        norm.running_mean += 0.17 * norm.running_var.sqrt()
+        norm.bias += 0.17 * norm.weight
+    weights = net.state_dict()
     with pytest.raises(InputError, match=r"only loosely.*claimed_accuracy"):
-        opened(weights)
-    assert "only loosely" in opened(weights, "claimed_accuracy=80").card.warnings[0]
+        opened(weights, "activation=relu")
+    assert "only loosely" in opened(weights, "activation=relu", "claimed_accuracy=88").card.warnings[-1]
 
 
 def rewired(block, before, after):

@@ -74,7 +74,8 @@ def test_relu6_is_asked_for_where_it_clips(cifar10, opened):
     weights = settled(source, cifar10)
     with pytest.raises(InputError, match=r"activation \(perhaps relu or relu6\)"):
         opened(weights, dataset=cifar10)
-    authors.assert_same_function(opened(weights, "activation=ReLU6", dataset=cifar10), source, RAW, cifar10)
+    network = opened(weights, "activation=ReLU6", "claimed_accuracy=10", dataset=cifar10)
+    authors.assert_same_function(network, source, RAW, cifar10)
 
 
 def test_mixup_does_not_pass_for_a_larger_std(shared, cifar10, opened):
