@@ -125,7 +125,7 @@ def enlarging(net, side):
 
 def test_a_declared_resize_gives_the_sources_function_and_survives_an_export(digits, opened, tmp_path):
     source = trained(enlarging(small(), 16), steps=110, batch=32)
-    with pytest.raises(InputError, match="(?i)set resize"):
+    with pytest.raises(InputError, match=r"(?i)set resize"):
         opened(source.state_dict(), *AS_THEY_ARE)
     network = load_model(export_model(opened(source.state_dict(), "resize=16", *AS_THEY_ARE), tmp_path / "model"))
     authors.assert_same_function(network, source, RAW, digits)
