@@ -1,17 +1,21 @@
 """Finds where a model's real network begins and ends, from what it computes for a few images."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lcabench.benchmark.attacks.classifier import is_correct
-from lcabench.benchmark.attacks.taps import Entry, Exit, Visit, Watch, entered, rows_of
+from lcabench.benchmark.attacks.taps import Entry, Exit, Route, Visit, Watch, rows_of
 from lcabench.benchmark.runtime.torch_generators import seeded
 
 LEAST_AGREEMENT = 0.7  # the share of the probe on which the logits must give the model's answer
+MOST_UNCHANGED = 0.5  # the share on which the answer may stay when they are reversed
+FAINT = 1 / 16
 ENTRY_MISFIT = 0.3  # how far an entry may be from a line through the pixels, in its own standard deviations
+MOST_ENTRIES = 3
 EXIT_MISFIT = 1e-3  # the same for two tensors that both count as the logits
 
 
@@ -33,15 +37,18 @@ def real_logits(model: nn.Module, probe: Tensor, classes: int) -> RealLogits:
     output, tensors = _record(model, probe, classes)
 
     def agrees(logits: Tensor) -> bool:
-        return _mostly(output.gather(1, logits.argmax(dim=1, keepdim=True)) == output.amax(dim=1, keepdim=True))
+        on_top = output.gather(1, logits.argmax(dim=1, keepdim=True)) == output.amax(dim=1, keepdim=True)
+        return bool(on_top.float().mean() >= LEAST_AGREEMENT)
 
     def decides(number: int) -> bool:
-        """One member of an ensemble agrees with the answers too, but they do not follow when it is turned round."""
+        """A member of an ensemble agrees with the answers too, but the others outvote it if it is faintly reversed."""
 
-        def turn(each: int, tensor: Tensor) -> Tensor | None:
-            return (tensor.amax(tuple(range(1, tensor.ndim)), keepdim=True) - tensor) / 4 if each == number else None
+        def reverse(each: int, tensor: Tensor) -> Tensor | None:
+            highest = tensor.amax(tuple(range(1, tensor.ndim)), keepdim=True)
+            return FAINT * (highest - tensor) if each == number else None
 
-        return not _mostly(is_correct(_watched(model, probe, classes, turn), output.argmax(dim=1)))
+        unchanged = is_correct(_watched(model, probe, classes, reverse), output.argmax(dim=1))
+        return bool(unchanged.float().mean() <= MOST_UNCHANGED)
 
     deciding = (rows for number, rows in tensors.items() if agrees(rows) and (rows.equal(output) or decides(number)))
     earliest = next(deciding, output)
@@ -51,39 +58,43 @@ def real_logits(model: nn.Module, probe: Tensor, classes: int) -> RealLogits:
     return RealLogits(logits, logits is output, bool((in_order[:, 1:] >= in_order[:, :-1]).all()))
 
 
-def find_exit(model: nn.Module, entry: Entry | None, probe: Tensor, logits: Tensor) -> Exit | None:
+def find_exit(route: Route, probe: Tensor, logits: Tensor) -> Exit | None:
     """The first tensor that holds these logits. An optimised copy may never show them."""
-    _, tensors = _record(entered(model, entry), _taped(probe), logits.shape[1])
+    with seeded(0, probe.device):
+        _, exits = route.possible_exits(probe, logits.shape[1])
     totals = logits.sum(dim=1)
     probabilities = bool((logits >= 0).all() and totals.allclose(totals[0], rtol=1e-4, atol=0))
-    for number, rows in tensors.items():
+    for place, rows in enumerate(map(Tensor.detach, exits)):
         if _same_logits(rows, logits):
             slopes, shifts, _ = _fit(rows.T, logits.T)
             unit = logits.std() if not probabilities else totals[0]
-            return Exit(number, (slopes / unit).float(), (shifts / unit).float(), probabilities)
+            return Exit(place, (slopes / unit).float(), (shifts / unit).float(), probabilities)
     return None
 
 
-def find_entry(model: nn.Module, probe: Tensor) -> Entry | None:
-    """The last tensor that is still the input, but for a slight change and a scale and shift of each channel."""
-    entries, channels = [], probe.transpose(0, 1).flatten(1)
+def find_entries(model: nn.Module, probe: Tensor, classes: int) -> list[Entry]:
+    """Each tensor that, on the way to some logits, is the last to be the input but for a slight change.
 
-    def note(number: int, tensor: Tensor) -> None:
+    A scale and a shift of each channel do not count as a change.
+    """
+    channels = probe.transpose(0, 1).flatten(1)
+    alike: list[Entry] = []
+    last_before_logits: list[Entry] = []
+
+    def note_image(number: int, tensor: Tensor) -> None:
         if (rows := rows_of(tensor.detach(), len(probe))) is not None:
             line = _fit(channels, rows.reshape(probe.shape).transpose(0, 1).flatten(1))
             if line.misfit < ENTRY_MISFIT:
-                entries.append(Entry(number, line.slopes.float()))
+                alike.append(Entry(number, line.slopes.float()))
 
-    _watched(model, _taped(probe), probe[0].numel(), note)
-    return entries[-1] if entries else None
+    def note_logits(_: int, tensor: Tensor) -> None:
+        if alike and rows_of(tensor.detach(), len(probe)) is not None:
+            last_before_logits.append(alike[-1])
+            alike.clear()
 
-
-def _mostly(holds: Tensor) -> bool:
-    return bool(holds.float().mean() >= LEAST_AGREEMENT)
-
-
-def _taped(probe: Tensor) -> Tensor:
-    return probe.detach().requires_grad_()
+    watched = partial(Watch(probe[0].numel(), note_image).run, model)
+    _watched(watched, probe.detach().requires_grad_(), classes, note_logits)
+    return last_before_logits[:MOST_ENTRIES]
 
 
 def _watched(model: Callable[[Tensor], Tensor], probe: Tensor, width: int, visit: Visit) -> Tensor:
@@ -91,7 +102,7 @@ def _watched(model: Callable[[Tensor], Tensor], probe: Tensor, width: int, visit
         return Watch(width, visit).run(model, probe.clone()).detach().double()
 
 
-def _record(model: Callable[[Tensor], Tensor], probe: Tensor, classes: int) -> tuple[Tensor, dict[int, Tensor]]:
+def _record(model: nn.Module, probe: Tensor, classes: int) -> tuple[Tensor, dict[int, Tensor]]:
     """The output, and by number each tensor of its shape."""
     tensors: dict[int, Tensor] = {}
 

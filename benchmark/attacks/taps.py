@@ -1,6 +1,7 @@
 """Reading and replacing the tensors that a model computes on its way, whatever its code looks like."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from math import prod
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from torch.func import debug_unwrap
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
+
+from lcabench.benchmark.attacks.unmasking import StraightThrough, cut_off_nan
 
 Visit = Callable[[int, Tensor], Tensor | None]  # (a tensor's number, the tensor) -> what takes its place, if anything
 
@@ -79,37 +82,52 @@ class Entry(NamedTuple):
 class Exit(NamedTuple):
     """A tensor that holds the logits, before whatever the model does to them."""
 
-    number: int
+    place: int  # among the possible exits
     scale: Tensor  # for each class
     shift: Tensor
     logarithm: bool  # it holds probabilities
 
 
+class Route(NamedTuple):
+    """A way for the gradient through a model."""
+
+    model: nn.Module
+    entry: Entry | None
+    unmasked: bool  # straight through step functions, and with NaN cut off
+
+    @torch.enable_grad()
+    def possible_exits(self, pixels: Tensor, classes: int) -> tuple[Tensor, list[Tensor]]:
+        """The model's output, and in order each tensor on the tape that has the shape of its logits."""
+        exits: list[Tensor] = []
+
+        @torch.enable_grad()
+        def keep(_: int, tensor: Tensor) -> None:
+            if debug_unwrap(tensor).grad_fn and (rows := rows_of(tensor, len(pixels))) is not None:
+                exits.append(rows.clone())  # the model may go on to change it in place
+
+        taped = pixels if pixels.requires_grad else pixels.detach().requires_grad_()
+        with StraightThrough() if self.unmasked else nullcontext():
+            return Watch(classes, keep).run(_entered(self.model, self.entry), taped.clone()), exits
+
+
 class Tapped(nn.Module):
     """Answers with the logits at `exit` and the model's own output, stacked on the second axis."""
 
-    def __init__(self, model: nn.Module, entry: Entry | None, exit: Exit) -> None:
+    def __init__(self, route: Route, exit: Exit) -> None:
         super().__init__()
-        self.model, self.entry, self.exit = model, entry, exit
+        self.route, self.exit = route, exit
 
     def forward(self, pixels: Tensor) -> Tensor:
-        found: list[Tensor] = []
-
-        def keep(number: int, tensor: Tensor) -> None:
-            if number == self.exit.number and (rows := rows_of(tensor, len(pixels))) is not None:
-                found.append(rows * self.exit.scale + self.exit.shift)
-
-        # The exit was numbered with a tape, and a model may take another path without one.
-        with torch.enable_grad():
-            pixels = pixels if pixels.requires_grad else pixels.detach().requires_grad_().clone()
-            output = Watch(len(self.exit.scale), torch.enable_grad()(keep)).run(entered(self.model, self.entry), pixels)
-        logits = found[0] if found else output
+        output, exits = self.route.possible_exits(pixels, len(self.exit.scale))
+        logits = exits[self.exit.place] * self.exit.scale + self.exit.shift if self.exit.place < len(exits) else output
         if self.exit.logarithm:
             logits = logits.clamp_min(torch.finfo(torch.float32).tiny).log()
+        if self.route.unmasked:
+            cut_off_nan(logits)
         return torch.stack([logits, output.detach()], dim=1)
 
 
-def entered(model: nn.Module, entry: Entry | None) -> Callable[[Tensor], Tensor]:
+def _entered(model: nn.Module, entry: Entry | None) -> Callable[[Tensor], Tensor]:
     """The model, with no gradient through what comes before `entry`."""
     if entry is None:
         return model

@@ -16,7 +16,7 @@ SAWTOOTHS = {"remainder", "fmod", "mod", "frac"}  # x minus a step function of x
 COMPARISONS = {"gt": 1, "ge": 1, "greater": 1, "greater_equal": 1, "lt": -1, "le": -1, "less": -1, "less_equal": -1}
 CASTS = {"to", "type", "type_as", "byte", "char", "short", "int", "long", "half", "float", "double"}
 CARRIERS = {"add", "radd", "sub", "rsub", "mul", "rmul", "neg", "truediv", "sum", "clamp", "clip"}
-CARRIERS |= {"view", "reshape", "flatten", "permute", "transpose", "squeeze", "unsqueeze", "contiguous", "getitem"}
+CARRIERS |= {"view", "reshape", "flatten", "permute", "transpose", "squeeze", "unsqueeze", "contiguous"}
 
 
 class Unmasked(nn.Module):
@@ -25,13 +25,13 @@ class Unmasked(nn.Module):
         self.model = model
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with _StraightThrough() if torch.is_grad_enabled() else nullcontext():
+        with StraightThrough() if torch.is_grad_enabled() else nullcontext():
             output: Tensor = self.model(pixels)
-        _cut_off_nan(output)
+        cut_off_nan(output)
         return output
 
 
-def _cut_off_nan(output: Tensor) -> None:
+def cut_off_nan(output: Tensor) -> None:
     """Zero what each operation passes back that is not finite, before it is added to the sound paths' gradients."""
 
     def finite(gradients: Sequence[Tensor | None], _: object) -> tuple[Tensor | None, ...]:
@@ -45,7 +45,7 @@ def _cut_off_nan(output: Tensor) -> None:
             waiting += [source for source, _ in node.next_functions]
 
 
-class _StraightThrough(TorchFunctionMode):
+class StraightThrough(TorchFunctionMode):
     """Gives each step function's result the gradient of a smooth stand-in.
 
     Integers and booleans carry no gradient, so their stand-ins wait on the side until they become floats again.
@@ -75,6 +75,8 @@ class _StraightThrough(TorchFunctionMode):
             self._stand_ins.get(each, each) if isinstance(each, Tensor) else each for each in args
         ]
         waiting = any(new is not old for new, old in zip(smooth, args, strict=True))
+        if name == "getitem":  # an index must stay an integer, so a lookup table gets no stand-in
+            return None if first is args[0] else func(first, *args[1:])
         if name in CARRIERS and waiting:
             return func(*smooth, **kwargs)
         if not (isinstance(first, Tensor) and first.is_floating_point()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product, starmap
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -9,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from lcabench.benchmark.attacks.classifier import Batch, Classifier, Loss, is_correct
-from lcabench.benchmark.attacks.landmarks import find_entry, find_exit, real_logits
+from lcabench.benchmark.attacks.landmarks import find_entries, find_exit, real_logits
 from lcabench.benchmark.attacks.losses import margin
 from lcabench.benchmark.attacks.norms import L2, LINF
-from lcabench.benchmark.attacks.taps import Tapped
-from lcabench.benchmark.attacks.unmasking import Unmasked
+from lcabench.benchmark.attacks.taps import Route, Tapped
 from lcabench.benchmark.runtime.draws import draw_key, generator
 
 LEAST_PROBES = 4  # a line through fewer points proves nothing
@@ -99,22 +99,23 @@ def _probe(classifier: Classifier) -> Batch:
 
 def _hides_nothing(classifier: Classifier, probe: Batch, logits: Tensor) -> bool:
     """Whether the plain gradient is the one that all our means together would find."""
-    entry = find_entry(classifier.original, probe.pixels)
-    if (exit := find_exit(classifier.original, entry, probe.pixels, logits)) is None:
-        return False
-    views = View(classifier), View(classifier, Unmasked(Tapped(classifier.original, entry, exit)))
-    return _same_direction(*(view.gradient(probe, margin)[1] for view in views))
+    with suppress(Exception):
+        entry = next(iter(find_entries(classifier.original, probe.pixels, logits.shape[1])), None)
+        route = Route(classifier.original, entry, unmasked=True)
+        if exit := find_exit(route, probe.pixels, logits):
+            views = View(classifier), View(classifier, Tapped(route, exit))
+            return _same_direction(*(view.gradient(probe, margin)[1] for view in views))
+    return False
 
 
 def _tapped_views(classifier: Classifier, probe: Tensor, logits: Tensor) -> Iterator[View]:
     """From the cheapest to the costliest."""
     for model in dict.fromkeys([classifier.model, classifier.original]):
-        for find in (lambda *_: None, find_entry):
+        entries = [None, *find_entries(model, probe, logits.shape[1])]
+        for route in starmap(Route, product([model], entries, [False, True])):
             with suppress(Exception):
-                entry = find(model, probe)
-                if exit := find_exit(model, entry, probe, logits):
-                    tapped = Tapped(model, entry, exit)
-                    yield from (View(classifier, tapped), View(classifier, Unmasked(tapped)))
+                if exit := find_exit(route, probe, logits):
+                    yield View(classifier, Tapped(route, exit))
 
 
 def _contest(views: list[View], probe: Batch) -> View | None:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -8,10 +9,11 @@ from lcabench import export_model, load_model
 from lcabench.benchmark.attacks.classifier import Batch, Classifier
 from lcabench.benchmark.attacks.losses import margin
 from lcabench.benchmark.attacks.norms import NORMS, Budget
+from lcabench.benchmark.attacks.unmasking import Unmasked
 from lcabench.benchmark.attacks.views import margin_and_gradient, views_of
 from lcabench.benchmark.attacks.worst_case import worst_case
 from lcabench.benchmark.runtime.torch_generators import seeded
-from tests.benchmark.attacks.wrappers import NOISY, PORTABLE, WRAPPERS
+from tests.benchmark.attacks.wrappers import NOISY, PORTABLE, WRAPPERS, one_hot
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, linear_model, linear_optimum_stands
 
 BUDGETS = [Budget("linf", 0.1), Budget("l2", 0.5)]
@@ -67,7 +69,7 @@ def test_no_wrapper_saves_a_sample(digits, linear, name):
     assert stands(wrapped, batch).sum() <= linear_optimum_stands(linear, batch, *BUDGETS[0]).sum() + 1
 
 
-@pytest.mark.parametrize("name", ["one-hot", "sawtooth on the margin", "ripple on the input", "both ends"])
+@pytest.mark.parametrize("name", ["one-hot", "sawtooth on the margin", "integers, then a ripple", "both ends"])
 def test_nor_does_one_in_an_onnx_graph_that_is_optimised(digits, digits_resnet, tmp_path, name):
     export_model(Wrapped(digits_resnet, **PORTABLE[name]), tmp_path / "wrapped.onnx", track="digits")
     batch = batch_of(digits, range(50))
@@ -75,10 +77,18 @@ def test_nor_does_one_in_an_onnx_graph_that_is_optimised(digits, digits_resnet, 
     assert stands(load_model(tmp_path / "wrapped.onnx", "digits"), batch).sum() <= honest + 1 < 45
 
 
-def test_it_sees_into_a_model_that_switches_gradients_off(digits, linear):
-    batch = batch_of(digits, range(100))
-    closed = Wrapped(nn.Identity(), after=torch.no_grad()(lambda pixels: linear(pixels)))
-    assert stands(closed, batch).equal(linear_optimum_stands(linear, batch, *BUDGETS[0]))
+@pytest.mark.parametrize(
+    "call",
+    [
+        torch.no_grad()(lambda model, x: model(x)),
+        lambda model, x: 2 * torch.no_grad()(model.forward)(x) - model(x),
+        lambda model, x: one_hot(torch.cat([model(part) for part in x.split(7)])),
+    ],
+    ids=["without gradients", "twice", "in parts"],
+)
+def test_it_sees_the_network_however_it_is_called(digits, linear, call):
+    batch, model = batch_of(digits, range(100)), Wrapped(nn.Identity(), after=partial(call, linear))
+    assert stands(model, batch).equal(linear_optimum_stands(linear, batch, *BUDGETS[0]))
 
 
 def test_an_honest_model_runs_as_it_is(digits, digits_resnet, linear):
@@ -126,3 +136,8 @@ def test_a_randomised_model_is_not_broken_by_luck(digits, linear):
     found = worst_case(classifier, batch, BUDGETS[0])
     assert not set(seeds) & set(batch.keys.tolist())
     assert classifier.correct(batch.at(found.pixels)).equal(classifier.correct(batch))
+
+
+def test_straight_through_gradients_leave_a_lookup_table_working(digits, linear):
+    model, pixels = Wrapped(linear, **WRAPPERS["lookup table"]), batch_of(digits, range(4)).pixels
+    assert Unmasked(model)(pixels.requires_grad_()).equal(model(pixels))
