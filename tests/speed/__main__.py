@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-BENCHMARKS = ("lca", "attacks", "corruptions", "protocol", "audit", "service", "workers", "interfaces")
+BENCHMARKS = ("lca", "attacks", "corruptions", "protocol", "audit", "worst_case", "service", "workers", "interfaces")
 
 names = sys.argv[1:] or BENCHMARKS
 if unknown := set(names) - set(BENCHMARKS):
