@@ -19,11 +19,16 @@ def _plain_type(kind: str, item: object, _: object) -> str | Literal[False]:
 
 
 engine = context.config.attributes.get("engine") or Service(Settings()).engine
-with engine.begin() as connection:
+sqlite = engine.dialect.name == "sqlite"
+with engine.connect() as connection:
+    if sqlite:
+        # SQLite alters a table by replacing it, which would delete every row that refers to it.
+        connection.detach()  # so that nothing else gets this connection
+        connection.execute(text("PRAGMA foreign_keys = OFF"))
     # One transaction, and one process at a time: a server and a worker may start together.
-    sqlite = engine.dialect.name == "sqlite"
     connection.execute(text("BEGIN IMMEDIATE" if sqlite else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"))
     context.configure(
         connection=connection, target_metadata=Base.metadata, render_as_batch=True, render_item=_plain_type
     )
     context.run_migrations()
+    connection.commit()

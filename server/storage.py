@@ -24,28 +24,28 @@ class StorageError(Exception):
     """The storage as a whole cannot be used just now."""
 
 
-class Stored(NamedTuple):
+class Fingerprint(NamedTuple):
     sha256: str
     size: int
 
 
-def upload_name(evaluation_id: str) -> str:
-    return f"{UPLOADS}/{evaluation_id}"
+def upload_name(entry_id: str) -> str:
+    return f"{UPLOADS}/{entry_id}"
 
 
-def companion_name(evaluation_id: str) -> str:
+def companion_name(entry_id: str) -> str:
     """The second file of an ONNX model whose weights are outside its graph."""
-    return f"{UPLOADS}/{evaluation_id}.companion"
+    return f"{UPLOADS}/{entry_id}.companion"
 
 
 def model_name(sha256: str) -> str:
     return f"{MODELS}/{sha256}.safetensors"
 
 
-def fingerprint(file: IO[bytes]) -> Stored:
+def fingerprint(file: IO[bytes]) -> Fingerprint:
     file.seek(0)
     digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
-    found = Stored(digest.hexdigest(), file.seek(0, os.SEEK_END))
+    found = Fingerprint(digest.hexdigest(), file.seek(0, os.SEEK_END))
     file.seek(0)
     return found
 
@@ -57,14 +57,14 @@ class Storage:
         options = {"use_listings_cache": False} if self._remote else {"auto_mkdir": True}
         self._files, self._root = fsspec.url_to_fs(url, skip_instance_cache=True, **options)
 
-    def write(self, name: str, source: IO[bytes]) -> Stored:
+    def write(self, name: str, source: IO[bytes]) -> Fingerprint:
         digest, size = hashlib.sha256(), 0
         with self._reaching(), self._files.open(self._path(name), "wb") as file:
             while chunk := source.read(CHUNK_BYTES):
                 digest.update(chunk)
                 file.write(chunk)
                 size += len(chunk)
-        return Stored(digest.hexdigest(), size)
+        return Fingerprint(digest.hexdigest(), size)
 
     def replace(self, name: str, source: IO[bytes], draft: str) -> None:
         """Write under the draft's name at first, because another process may be reading the file."""
@@ -110,10 +110,10 @@ class Storage:
                 self._files.rm_file(self._path(name))
                 log.info("Deleted %s from the storage", name)
 
-    def discard_upload(self, evaluation_id: str) -> None:
+    def discard_upload(self, entry_id: str) -> None:
         with suppress(StorageError):  # the sweeper will find them
-            self.delete(upload_name(evaluation_id))
-            self.delete(companion_name(evaluation_id))
+            self.delete(upload_name(entry_id))
+            self.delete(companion_name(entry_id))
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"

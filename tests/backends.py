@@ -181,6 +181,12 @@ def backend(request, tmp_path):
     return embedded(tmp_path) | {"database_url": database.emptied(), "broker_url": broker.url}
 
 
+def follow_inserted_ids(connection, *tables):
+    """PostgreSQL's sequences do not notice rows that come with their ids."""
+    for table in tables if connection.dialect.name == "postgresql" else ():
+        connection.exec_driver_sql(f"SELECT setval('{table}_id_seq', max(id)) FROM {table}")
+
+
 def opened(settings):
     service = Service(Settings(**settings))
     upgrade(service.engine)

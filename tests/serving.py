@@ -28,7 +28,7 @@ from lcabench.benchmark.results.document import Inspection
 from lcabench.benchmark.training.recipes import get_recipe
 from lcabench.server.accounts import tokens, users
 from lcabench.server.db.base import new_id
-from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
+from lcabench.server.db.entries import INSPECTION, Entry, Evaluation, Job, JobState
 from lcabench.server.entries import evaluations, stored_files
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.storage import upload_name
@@ -92,7 +92,7 @@ def claim(service, prefer=None):
 def settle(service, lease, skill=0.6, symptoms=0):
     """Do a job as a worker would, for a made-up model: a sample stands where a fixed draw is below `skill`."""
     if lease.job.family == INSPECTION:
-        upload = b"".join(service.storage.read(upload_name(lease.evaluation.id)))
+        upload = b"".join(service.storage.read(upload_name(lease.evaluation.entry_id)))
         converted = stored_files.keep_model(service, io.BytesIO(upload))
     with leases.holding(service, lease) as (session, evaluation, job):
         job.state, job.seconds, job.device = JobState.DONE, 1.0, "CPU"
@@ -103,13 +103,13 @@ def settle(service, lease, skill=0.6, symptoms=0):
                 mean=description.mean,
                 std=description.std,
                 parameters=1,
-                weights_sha256=evaluation.file_sha256,
+                weights_sha256=evaluation.entry.file_sha256,
                 description=description,
                 settings=[],
                 warnings=[],
             )
             found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software={}, portrait=None)
-            service.storage.discard_upload(evaluation.id)
+            service.storage.discard_upload(evaluation.entry_id)
             return evaluations.record_inspection(session, evaluation, found, converted)
         measured = made_up(evaluation.plan, job.shard, skill, symptoms)
         return evaluations.record_shard(session, evaluation, job, measured, [])
@@ -136,21 +136,30 @@ def simulate(service, **model):
     return count
 
 
-def crowd(service, submissions, users=20, shards=10):
+def crowd(service, submissions, owners=20, shards=10):
     """Fill the queue with copies of one inspected submission, which is far quicker than sending them."""
     template = submit(client_for(service, "template"), profile="full")
     settle(service, claim(service))
     with service.sessions.begin() as session:
-        owners = [users.add_user(session, f"user {number}").id for number in range(users)]
-        row = session.execute(select(Evaluation.__table__).filter_by(id=template)).one()._asdict()
+        user_ids = [users.add_user(session, f"user {number}").id for number in range(owners)]
         waiting = select(Job.family, Job.family_hash, Job.start, Job.stop).filter_by(state=JobState.WAITING)
         jobs = [job._asdict() for job in session.execute(waiting.limit(shards))]
-        copies = [
-            row | {"id": new_id(), "request_hash": None, "owner_id": owners[n % users]} for n in range(submissions)
-        ]
-        session.execute(insert(Evaluation), copies)
-        session.execute(insert(Job), [job | {"evaluation_id": copy["id"]} for copy in copies for job in jobs])
-        session.execute(delete(Evaluation).filter_by(id=template))
+        ids = copy_entry(session, template, [{"owner_id": user_ids[n % owners]} for n in range(submissions)])
+        session.execute(insert(Job), [job | {"evaluation_id": each} for each in ids for job in jobs])
+        session.execute(delete(Entry).filter_by(id=template))
+
+
+def copy_entry(session, original, changes):
+    """A copy of an entry and its first evaluation for each of `changes`. Returns their ids."""
+    model, evaluation = (
+        session.execute(select(kind.__table__).filter_by(id=original)).one()._asdict() for kind in (Entry, Evaluation)
+    )
+    ids = [new_id() for _ in changes]
+    session.execute(insert(Entry), [model | own | {"id": each} for each, own in zip(ids, changes, strict=True)])
+    session.execute(
+        insert(Evaluation), [evaluation | {"id": each, "entry_id": each, "request_hash": None} for each in ids]
+    )
+    return ids
 
 
 def entry(service, client, name, skill, **fields):

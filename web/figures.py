@@ -12,9 +12,9 @@ from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results.document import Scores
 from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.results.statistics import Estimate
-from lcabench.server.boards.leaderboard import Entry
+from lcabench.server.boards.leaderboard import Leaderboard
 from lcabench.server.db.entries import Evaluation
-from lcabench.web.palette import style_of
+from lcabench.web.palette import CAVEAT_MARK, style_of
 
 LABEL_LENGTH = 40
 MAX_BANDS = 5  # more would hide the lines; the intervals still show on hovering
@@ -32,6 +32,7 @@ class Figure:
     title: str
     data: list[Trace]
     layout: dict[str, Any]
+    caveats: dict[str, list[str]] = field(default_factory=dict)  # for each, the names of the models that it is about
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Series:
     evaluation: Evaluation
     measurements: Measurements
     scores: Scores
+
+    def caveat(self, family: str) -> str | None:
+        return score.caveat if (score := self.scores.families.get(family)) else None
 
 
 def sections(models: Sequence[Series]) -> list[Section]:
@@ -80,35 +84,39 @@ def curve(models: Sequence[Series], family: Family, condition: Condition) -> Fig
         severities = list(range(len(levels) + 1))[-len(points) :]
         edge = [100 * point.high for point in points] + [100 * point.low for point in reversed(points)]
         band = {"x": severities + severities[::-1], "y": edge, "fill": "toself", "mode": "none", "hoverinfo": "skip"}
-        bands.append(band | {"fillcolor": f"{style_of(model.evaluation.style).colour}{PALE}", "showlegend": False})
-        lines.append(_line(model.evaluation, severities, points))
+        bands.append(
+            band | {"fillcolor": f"{style_of(model.evaluation.entry.style).colour}{PALE}", "showlegend": False}
+        )
+        lines.append(_line(model, family, severities, points))
     labels = ["clean", *(f"{level:g}" for level in condition.levels)]
     unit = condition.parameter.capitalize() + (f" (/{condition.denominator})" if condition.denominator > 1 else "")
     axis = {"title": {"text": unit}, "tickvals": list(range(len(labels))), "ticktext": labels}
     layout = {"xaxis": axis, "yaxis": ACCURACY_AXIS}
     traces = bands + lines if len(bands) <= MAX_BANDS else lines
-    return Figure(f"{family.name}-{condition.name}-{len(condition.levels)}", condition.title, traces, layout)
+    key = f"{family.name}-{condition.name}-{len(condition.levels)}"
+    return Figure(key, condition.title, traces, layout, _caveats(models, family))
 
 
 def against_queries(models: Sequence[Series], family: Family, cell: Cell) -> Figure:
     assert family.queries is not None
     queries, column, lines = np.arange(0, family.queries + 1, QUERY_STEP), family.cells.index(cell), []
     for model in models:
-        inspection, outcomes = model.evaluation.inspection, model.measurements.outcomes[family.name][..., column]
+        inspection, outcomes = model.evaluation.entry.inspection, model.measurements.outcomes[family.name][..., column]
         # A randomised model is judged only after the last query, so it has no such curve.
         if inspection and not inspection.randomised and (measured := outcomes != UNMEASURED).any():
             standing = [(outcomes == STANDING) | (outcomes > budget) for budget in queries]
             points = [model.measurements.estimate(np.where(measured, each, np.nan), family.name) for each in standing]
-            lines.append(_line(model.evaluation, queries.tolist(), list(filter(None, points))) | {"mode": "lines"})
+            lines.append(_line(model, family, queries.tolist(), list(filter(None, points))) | {"mode": "lines"})
     layout = {"xaxis": {"title": {"text": "Queries"}}, "yaxis": ACCURACY_AXIS}
-    return Figure(f"{family.name}-queries-{column + 1}", family.title_of(cell), lines, layout)
+    key = f"{family.name}-queries-{column + 1}"
+    return Figure(key, family.title_of(cell), lines, layout, _caveats(models, family))
 
 
 def heatmap(model: Series, family: Family) -> Figure:
     curves = model.scores.curves.get(family.name, {})
     cells = {
         "type": "heatmap",
-        "x": list(range(1, len(family.conditions[0].levels) + 1)),
+        "x": list(range(1, max(len(each.levels) for each in family.conditions) + 1)),
         "y": [condition.title for condition in family.conditions],
         "z": [[100 * point.accuracy for point in points] for points in curves.values()],
         "zmin": 0,
@@ -122,13 +130,21 @@ def heatmap(model: Series, family: Family) -> Figure:
         "xaxis": {"title": {"text": "Severity"}, "dtick": 1, "showgrid": False},
         "yaxis": {"autorange": "reversed", "dtick": 1, "showgrid": False},
     }
-    return Figure(f"heatmap-{model.evaluation.id}", model.evaluation.name, [cells] if curves else [], layout)
+    return Figure(
+        f"heatmap-{model.evaluation.id}",
+        model.evaluation.entry.name,
+        [cells] if curves else [],
+        layout,
+        _caveats([model], family),
+    )
 
 
-def clean_against_robust(entries: Sequence[Entry]) -> Figure:
+def clean_against_robust(board: Leaderboard) -> Figure | None:
+    if not (unperturbed := _unperturbed(board.plan)):
+        return None
     dots = []
-    for entry in entries:
-        clean, style = entry.families["clean"], style_of(entry.style)
+    for entry in board.entries:
+        clean, style = entry.families[unperturbed], style_of(entry.style)
         dots.append(
             {
                 "name": _label(entry.name),
@@ -150,21 +166,32 @@ def clean_against_robust(entries: Sequence[Entry]) -> Figure:
 
 
 def _unperturbed(plan: Plan) -> str:
-    """The name of the family that shows a model the samples as they are, or an empty one."""
-    return next((each.name for each in plan.families if not each.conditions and not each.only_video), "")
+    """The name of the family that measures clean accuracy, which is the one that can survey; or an empty one."""
+    return next((family.name for family in plan.families if family.survey), "")
 
 
-def _line(evaluation: Evaluation, x: list[int], points: Sequence[Estimate]) -> Trace:
-    style = style_of(evaluation.style)
+def _caveats(models: Sequence[Series], family: Family) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for model in models:
+        if caveat := model.caveat(family.name):
+            found.setdefault(caveat, []).append(model.evaluation.entry.name)
+    return found
+
+
+def _line(model: Series, family: Family, x: list[int], points: Sequence[Estimate]) -> Trace:
+    entry = model.evaluation.entry
+    style = style_of(entry.style)
     return {
-        "name": _label(evaluation.name),
+        "name": _label(entry.name) + (f" {CAVEAT_MARK}" if model.caveat(family.name) else ""),
         "mode": "lines+markers",
         "x": x,
         "y": [100 * point.accuracy for point in points],
-        "customdata": [[round(100 * point.low, 1), round(100 * point.high, 1)] for point in points],
+        "customdata": [
+            "exact" if each.low == each.high else f"{100 * each.low:.1f} to {100 * each.high:.1f}" for each in points
+        ],
         "line": {"color": style.colour, "dash": style.dash, "width": 2},
         "marker": {"symbol": style.marker, "size": 7},
-        "hovertemplate": "%{fullData.name}<br>%{y:.1f}% (%{customdata[0]} to %{customdata[1]})<extra></extra>",
+        "hovertemplate": "%{fullData.name}<br>%{y:.1f}% (%{customdata})<extra></extra>",
     }
 
 

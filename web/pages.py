@@ -11,13 +11,17 @@ from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import FIXED, Track, all_tracks
 from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.protocol import OVERALL
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL, all_protocols, get_protocol
 from lcabench.benchmark.results.document import Status
 from lcabench.server.api.dependencies import Database, TheService, Visible, Visitor
 from lcabench.server.boards import comparisons, leaderboard, snapshots
-from lcabench.server.boards.leaderboard import PagedSelection
-from lcabench.server.entries import access, evaluations, reports
-from lcabench.server.entries.listings import Search, listing
+from lcabench.server.boards.leaderboard import Board, PagedSelection
+from lcabench.server.db.entries import Evaluation
+from lcabench.server.entries import access, outcomes, reports
+from lcabench.server.entries.listings import SubmissionQuery, listing
+from lcabench.server.entries.submissions import Scope
+from lcabench.server.fields import ProtocolName
 from lcabench.server.queue import worker_pool
 from lcabench.web import figures
 from lcabench.web.gallery import gallery
@@ -32,14 +36,16 @@ router = APIRouter()
 def board(
     request: Request, selection: Annotated[PagedSelection, Query()], session: Database, user: Visitor
 ) -> Response:
-    under_way = listing(session, Search(status=[Status.QUEUED, Status.RUNNING], limit=SHOWN_UNDER_WAY), user)
+    under_way = listing(session, SubmissionQuery(status=[Status.QUEUED, Status.RUNNING], limit=SHOWN_UNDER_WAY), user)
     occupied = leaderboard.occupied(session)
     # An address that names no board opens one with something on it, or about to have.
-    asked = {key: getattr(selection, key) for key in ("track", "profile") if key in request.query_params}
-    coming = [(each.track, each.profile) for each in under_way.submissions]
-    for track, profile in [*occupied, *coming]:
-        if asked.items() <= (candidate := {"track": track, "profile": profile}).items():
-            selection = selection.model_copy(update=candidate)
+    asked = {key: getattr(selection, key) for key in Board._fields if key in request.query_params}
+    if "sort" in request.query_params:  # which names one of this protocol's scores
+        asked["protocol"] = selection.protocol
+    coming = [Board(each.protocol, each.track, each.profile) for each in under_way.submissions]
+    for candidate in [*occupied, *coming]:
+        if asked.items() <= candidate._asdict().items():
+            selection = selection.model_copy(update=candidate._asdict())
             break
     ranking = leaderboard.leaderboard(session, selection, selection.limit, selection.offset)
     return render(
@@ -48,7 +54,7 @@ def board(
         user,
         selection=selection,
         board=ranking,
-        figure=figures.clean_against_robust(ranking.entries),
+        figure=figures.clean_against_robust(ranking),
         occupied=occupied,
         under_way=under_way,
         workers=worker_pool.live_workers(session),
@@ -71,36 +77,47 @@ def compare(
     compared = comparisons.compare(chosen)
     series = [figures.Series(*model, each.scores) for model, each in zip(chosen, compared, strict=True)]
     models = list(zip(series, compared, strict=True))
-    return render(request, "compare.html", user, models=models, sections=figures.sections(series))
+    scored = {name for each in compared for name in each.scores.families}
+    plan = chosen[0].measurements.plan
+    names = [OVERALL, *(family.name for family in plan.rules.families if family.name in scored)]
+    caveats = [model.caveat(name) for model in series for name in names]
+    sections = figures.sections(series)
+    return render(
+        request, "compare.html", user, models=models, plan=plan, names=names, caveats=caveats, sections=sections
+    )
 
 
 @router.get("/models")
-def submissions(request: Request, search: Annotated[Search, Query()], session: Database, user: Visitor) -> Response:
+def submissions(
+    request: Request, search: Annotated[SubmissionQuery, Query()], session: Database, user: Visitor
+) -> Response:
     return render(request, "submissions.html", user, search=search, found=listing(session, search, user))
 
 
 @router.get("/models/{id}")
 def model(request: Request, evaluation: Visible, service: TheService, session: Database, user: Visitor) -> Response:
-    measurements = evaluations.measurements(session, evaluation) if evaluation.plan else None
+    measurements = outcomes.measurements(session, evaluation) if evaluation.plan else None
     submission = reports.report_with(session, evaluation, measurements)
-    samples_shown = access.may_see_samples(user, evaluation, service.settings)
+    samples_shown = access.may_see_samples(user, evaluation.entry, service.settings)
     sections, classes, pictures = [], {}, {}
     if measurements:
         sections = figures.sections([figures.Series(evaluation, measurements, submission.scores)])
         if not evaluation.status.active:
             classes = measurements.by_class()
-            pictures = gallery(measurements.plan, evaluations.kept_images(session, evaluation) if samples_shown else [])
+            pictures = gallery(measurements.plan, outcomes.kept_images(session, evaluation) if samples_shown else [])
     return render(
         request,
         "model.html",
         user,
-        evaluation=evaluation,
+        entry=evaluation.entry,
+        protocol=get_protocol(evaluation.protocol),
+        overall_of=leaderboard.overall_of(evaluation.plan) if evaluation.plan else [],
         submission=submission,
-        owned=access.may_change(user, evaluation),
-        managed=access.may_manage(user, evaluation),
-        weights_shown=access.may_see_weights(user, evaluation),
+        owned=access.may_change(user, evaluation.entry),
+        managed=access.may_manage(user, evaluation.entry),
+        weights_shown=access.may_see_weights(user, evaluation.entry),
         samples_shown=samples_shown,
-        expected_seconds=reports.expected_seconds(evaluation),
+        further=_further(evaluation),
         sections=sections,
         classes=classes,
         pictures=pictures,
@@ -123,9 +140,21 @@ def preview(request: Request, evaluation: Visible, session: Database, user: Visi
 
 
 @router.get("/protocol")
-def protocol_page(request: Request, user: Visitor) -> Response:
-    plans = [Plan.of(track, None) for track in all_tracks().values() if track.test_size]
-    return render(request, "protocol.html", user, protocol=DEFAULT_PROTOCOL, plans=plans)
+def protocol_page(request: Request, user: Visitor, protocol: ProtocolName = DEFAULT_PROTOCOL.name) -> Response:
+    plans = [Plan.of(track, protocol=protocol) for track in all_tracks().values() if track.test_size]
+    return render(request, "protocol.html", user, protocol=get_protocol(protocol), plans=plans)
+
+
+def _further(evaluation: Evaluation) -> dict[Scope, float]:
+    """What its entry has yet to run, in seconds: the larger profiles, and each other protocol's default one."""
+    profiles = list(get_protocol(evaluation.protocol).profiles)
+    larger = profiles[profiles.index(evaluation.profile) + 1 :] if evaluation.profile in profiles else profiles
+    offered = {Scope(evaluation.protocol, profile) for profile in larger}
+    offered |= {
+        Scope(name, each.default_profile) for name, each in all_protocols().items() if name != evaluation.protocol
+    }
+    offered -= {Scope(each.protocol, each.profile) for each in evaluation.entry.evaluations}
+    return {scope: seconds for scope, seconds in reports.expected_seconds(evaluation).items() if scope in offered}
 
 
 def _to_download(session: Session) -> list[Track]:

@@ -7,6 +7,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8
 # The three lengths share no factor, so two models look alike only when 105 others came between them.
 MARKERS = (("circle", "●"), ("square", "■"), ("diamond", "◆"), ("triangle-up", "▲"), ("triangle-down", "▼"))
 DASHES = ("solid", "dash", "dot")
+CAVEAT_MARK = "†"  # beside a figure that is not to be trusted
 
 
 class Style(NamedTuple):

@@ -1,5 +1,6 @@
 """Templates, and how they write numbers and times."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -9,11 +10,11 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lcabench.benchmark.data.tracks import all_tracks, title_of
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.registry import all_protocols
 from lcabench.server.accounts import tokens
 from lcabench.server.api.dependencies import cookie_name
 from lcabench.server.db.accounts import User
-from lcabench.web.palette import style_of
+from lcabench.web.palette import CAVEAT_MARK, style_of
 
 PLOTLY_URL = f"/vendor/plotly-{version('plotly')}.min.js"
 HEADERS = {
@@ -41,6 +42,11 @@ def duration(seconds: float) -> str:
     return f"{max(5, 5 * round(seconds / 5))} seconds"
 
 
+def in_words(items: Sequence[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
@@ -52,14 +58,15 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {each.__name__: each for each in (percent, points, duration, moment)}
+_templates.filters |= {each.__name__: each for each in (percent, points, duration, in_words, moment)}
 _templates.globals |= {
     "all_tracks": all_tracks,
     "track_title": title_of,
-    "PROFILES": {name: each.samples for name, each in DEFAULT_PROTOCOL.profiles.items()},
+    "all_protocols": all_protocols,
     "PLOTLY_URL": PLOTLY_URL,
     "VERSION": version("lcabench"),
     "style_of": style_of,
+    "CAVEAT_MARK": CAVEAT_MARK,
 }
 
 

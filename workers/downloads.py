@@ -15,7 +15,7 @@ ACTIVITY_SECONDS = 1
 
 def download_for(service: Service, lease: Lease, watch: Watch) -> None:
     """Show the progress on the job's entry, and put the job back in the queue once its dataset is installed."""
-    track, said = get_track(lease.evaluation.track), 0.0
+    track, said = get_track(lease.evaluation.entry.track), 0.0
 
     def free_of_charge() -> Lease:
         """The time kept no other user waiting, so it does not count against the owner's turns."""

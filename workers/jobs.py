@@ -10,14 +10,14 @@ from lcabench.benchmark.evaluation.preparation import prepare_shard
 from lcabench.benchmark.protocols.shards import Measured
 from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.runtime.home import cache_folder, make_folder
-from lcabench.server.db.entries import INSPECTION, Evaluation, JobState
-from lcabench.server.entries import evaluations, stored_files
+from lcabench.server.db.entries import INSPECTION, Entry, Evaluation, JobState
+from lcabench.server.entries import evaluations, outcomes, stored_files
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.queue.leases import Lease
 from lcabench.server.service import Service
 from lcabench.server.storage import companion_name, model_name, upload_name
 from lcabench.workers import scratch
-from lcabench.workers.sandbox.messages import Convert, Inspect, Load, Run
+from lcabench.workers.sandbox.messages import Convert, Inspect, Load, RunShard
 from lcabench.workers.sandbox.processes import ForkServer, Process, Watch
 
 WARM_SECONDS = 60  # how long an evaluation may keep a worker while others wait
@@ -58,46 +58,44 @@ class Jobs:
         self._warm = None
 
     def _inspect(self, lease: Lease, watch: Watch) -> None:
-        evaluation, storage = lease.evaluation, self._service.storage
+        entry = lease.evaluation.entry
         leases.say(self._service, lease, "Reading the file")
         with scratch.folder() as folder:
-            conversion = self._fetch_upload(evaluation, folder, watch)
+            conversion = self._fetch_upload(entry, folder, watch)
             with closing(self._fork_server.fork(watch)) as converter:
                 converter.ask(conversion, watch)
 
             leases.say(self._service, lease, "Finding the model's settings")
-            request = Inspect(track=evaluation.track, settings=evaluation.settings, converted=conversion.target)
-            found = self._new_runner(evaluation, watch).ask(request, watch).inspection
+            request = Inspect(track=entry.track, settings=entry.settings, converted=conversion.target)
+            found = self._new_runner(lease.evaluation, watch).ask(request, watch).inspection
             assert found is not None
             with conversion.target.open("rb") as file:
                 converted = stored_files.keep_model(self._service, file)
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state = JobState.DONE
             evaluations.record_inspection(session, evaluation, found, converted)
-        storage.discard_upload(evaluation.id)
+        self._service.storage.discard_upload(entry.id)
         worker_pool.wake_idle_workers(self._service)
 
-    def _fetch_upload(self, evaluation: Evaluation, folder: Path, watch: Watch) -> Convert:
+    def _fetch_upload(self, entry: Entry, folder: Path, watch: Watch) -> Convert:
         storage, companion = self._service.storage, None
-        source = scratch.fetch(
-            self._service, upload_name(evaluation.id), evaluation.file_sha256, folder / "checkpoint", watch
-        )
-        if storage.has(name := companion_name(evaluation.id)):
+        source = scratch.fetch(self._service, upload_name(entry.id), entry.file_sha256, folder / "checkpoint", watch)
+        if storage.has(name := companion_name(entry.id)):
             companion = scratch.fetch(self._service, name, None, folder / "companion", watch)
         return Convert(
-            track=evaluation.track,
-            settings=evaluation.settings,
+            track=entry.track,
+            settings=entry.settings,
             source=source,
             companion=companion,
             target=folder / "converted",
         )
 
     def _run(self, lease: Lease, watch: Watch) -> None:
-        plan, shard = evaluations.plan_of(lease.evaluation), lease.job.shard
+        plan, shard = outcomes.plan_of(lease.evaluation), lease.job.shard
         runner = self._runner(lease.evaluation, watch)
         started = time.monotonic()
         still_open = prepare_shard(plan, shard, partial(self._measured_so_far, lease.evaluation))
-        request = Run(plan=plan, shard=shard, still_open=None if still_open is None else still_open.tolist())
+        request = RunShard(plan=plan, shard=shard, still_open=None if still_open is None else still_open.tolist())
         reply = runner.ask(request, watch)
         self.device = reply.device or self.device
         with leases.holding(self._service, lease) as (session, evaluation, job):
@@ -108,20 +106,21 @@ class Jobs:
 
     def _measured_so_far(self, evaluation: Evaluation) -> Measurements:
         with self._service.sessions() as session:
-            return evaluations.measurements(session, evaluation)
+            return outcomes.measurements(session, evaluation)
 
     def _runner(self, evaluation: Evaluation, watch: Watch) -> Process:
         if self._warm and self._warm.evaluation_id == evaluation.id:
             if not self.preferred():  # nobody else was waiting, so a new turn begins
                 self._warm.turn_started = time.monotonic()
             return self._warm.process
-        assert evaluation.inspection is not None
-        sha256 = evaluation.converted_sha256
+        entry = evaluation.entry
+        assert entry.inspection is not None
+        sha256 = entry.converted_sha256
         assert sha256 is not None
         with scratch.folder() as folder:
             converted = scratch.fetch(self._service, model_name(sha256), sha256, folder / "converted", watch)
             runner = self._new_runner(evaluation, watch)
-            runner.ask(Load(track=evaluation.track, card=evaluation.inspection.card, converted=converted), watch)
+            runner.ask(Load(track=entry.track, card=entry.inspection.card, converted=converted), watch)
         return runner
 
     def _new_runner(self, evaluation: Evaluation, watch: Watch) -> Process:

@@ -92,7 +92,7 @@ class Worker:
         try:
             with _outlasting_outages():
                 while not self._stopping.is_set() and (lease := self._claim()):
-                    if self._download or datasets.installed(get_track(lease.evaluation.track)):
+                    if self._download or datasets.installed(get_track(lease.evaluation.entry.track)):
                         self._lease = lease
                         with suppress(LeaseLostError):
                             self._attempt(lease, self._jobs.do)
@@ -130,7 +130,7 @@ class Worker:
             with leases.holding(self._service, lease) as (session, evaluation, _):
                 evaluations.fail(session, evaluation, str(error), refused=not isinstance(error, MissingDataError))
             if evaluation.refused:
-                self._service.storage.discard_upload(evaluation.id)
+                self._service.storage.discard_upload(evaluation.entry_id)
         except (ProcessError, OSError) as error:
             log.warning("A job of evaluation %s failed: %r", job.evaluation_id, str(error))
             leases.release(self._service, lease, failure=str(error))

@@ -31,4 +31,6 @@ def import_(
     files = {"file": file} | ({"weights": weights} if weights else {})
     entry = client.import_entry(files, {"name": name, "public": "false" if private else ""})  # blank: as in the file
     print(f"It is at {client.url}/models/{entry['id']}", file=sys.stderr)
+    if entry["unranked"]:
+        print(f"It is not ranked. {entry['unranked']}", file=sys.stderr)
     display.print_json(entry) if json else print(entry["id"])

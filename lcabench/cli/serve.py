@@ -54,6 +54,7 @@ def serve(
         users.create_once(service, users.FIRST_USER)
         if service.settings.examples:
             initial_entries.submit_examples(service)
+        initial_entries.update_references(service)  # before the sweeper would queue their new parts
         if service.settings.references:
             initial_entries.load_references(service)
         service.broker.wake()  # creates the embedded broker's tables before workers race to

@@ -14,7 +14,8 @@ from lcabench.cli import options
 def submit(
     file: options.Checkpoint,
     track: options.Track = "cifar10",
-    profile: options.Profile = "quick",
+    profile: options.Profile = None,
+    protocol: options.Protocol = None,
     name: Annotated[str, typer.Option(help="By default, the file's name.")] = "",
     settings: options.Settings = None,
     companion: Annotated[
@@ -42,7 +43,8 @@ def submit(
     files = {"file": file}
     if companion := companion or find_companion(file):
         files["companion"] = companion
-    fields = {"track": track, "profile": profile, "name": name, "set": settings or [], "public": not private}
+    fields = {"track": track, "name": name, "set": settings or [], "public": not private}
+    fields |= {"protocol": protocol or "", "profile": profile or ""}  # blank: the service's default
     fields |= {"extra_data": extra_data, "paper_url": paper_url, "code_url": code_url, "notes": notes}
 
     client = Client(url, token)

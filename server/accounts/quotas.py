@@ -7,8 +7,8 @@ from sqlalchemy import func, or_, select, true, update
 from sqlalchemy.orm import Session
 
 from lcabench.server.db.accounts import User
-from lcabench.server.db.entries import Evaluation
-from lcabench.server.entries import evaluations
+from lcabench.server.db.entries import Entry, Evaluation
+from lcabench.server.entries import evaluations, retention
 from lcabench.server.errors import ForbiddenError, TooManyError
 from lcabench.server.settings import Settings
 
@@ -20,13 +20,14 @@ class Usage(BaseModel):
 
 def usage(session: Session, user_id: int | None = None) -> defaultdict[int, Usage]:
     """By user: for one, or for all."""
-    owner, found = Evaluation.owner_id, defaultdict[int, Usage](Usage)
+    owner, found = Entry.owner_id, defaultdict[int, Usage](Usage)
     whose = true() if user_id is None else owner == user_id
-    for each, count in session.execute(select(owner, func.count()).where(whose, evaluations.ACTIVE).group_by(owner)):
+    queued = select(owner, func.count()).join(Evaluation).where(whose, evaluations.ACTIVE).group_by(owner)
+    for each, count in session.execute(queued):
         found[each].queued = count
-    kept = or_(Evaluation.converted_sha256.is_not(None), evaluations.awaiting_inspection())
-    file = func.coalesce(Evaluation.converted_sha256, Evaluation.id)
-    files = select(owner, file, Evaluation.stored_bytes).where(whose, kept).distinct().subquery().c
+    kept = or_(Entry.converted_sha256.is_not(None), retention.awaiting_inspection())
+    file = func.coalesce(Entry.converted_sha256, Entry.id)
+    files = select(owner, file, Entry.stored_bytes).where(whose, kept).distinct().subquery().c
     for each, size in session.execute(select(files.owner_id, func.sum(files.stored_bytes)).group_by(files.owner_id)):
         found[each].stored_bytes = int(size)
     return found

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.errors import InputError
 from lcabench.server.accounts import quotas
 from lcabench.server.db.accounts import Invitation, User
-from lcabench.server.db.entries import Evaluation
+from lcabench.server.db.entries import Entry, Evaluation
 from lcabench.server.entries import evaluations
 from lcabench.server.service import Service
 
@@ -75,16 +75,22 @@ def create_once(service: Service, name: str) -> bool:
 def change(session: Session, user: User, standing: Standing) -> None:
     """Take what was given, and leave the rest."""
     if standing.disabled:
-        for evaluation_id in session.scalars(
-            select(Evaluation.id).filter_by(owner=user).where(evaluations.ACTIVE)
-        ).all():
-            evaluations.cancel(session, evaluations.lock(session, evaluation_id))
+        _cancel_work(session, user)  # a worker locks an entry before its owner, and the other order could deadlock
     was_admin = user.admin
     for name, value in standing.model_dump(exclude_unset=True).items():
         setattr(user, name, value)
+    if standing.disabled:
+        session.flush()  # from here on new work is refused, so nothing escapes this second pass
+        _cancel_work(session, user)
     if was_admin and (user.disabled or not user.admin):
         possibly_theirs = or_(Invitation.author_id == user.id, Invitation.author_unknown)
         session.execute(delete(Invitation).where(possibly_theirs))
+
+
+def _cancel_work(session: Session, user: User) -> None:
+    active = select(Evaluation.id).join(Entry).where(Entry.owner_id == user.id, evaluations.ACTIVE)
+    for evaluation_id in session.scalars(active).all():
+        evaluations.cancel(session, evaluations.lock(session, evaluation_id))
 
 
 def describe(session: Session, user: User | None = None) -> list[Account]:

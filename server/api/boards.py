@@ -5,18 +5,19 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL, get_protocol
 from lcabench.server.api.dependencies import Database, Member, Visitor
 from lcabench.server.api.downloads import CSV, TEX, attachment, gives
 from lcabench.server.boards import comparisons, exports, snapshots
 from lcabench.server.boards.leaderboard import Leaderboard, PagedSelection, Selection, leaderboard
 from lcabench.server.boards.protocols import ProtocolDocument, describe
-from lcabench.server.fields import ProfileName, TrackName
+from lcabench.server.fields import ProfileName, ProtocolName, TrackName
 
 router = APIRouter(tags=["Leaderboards"])
 
 
-class Board(BaseModel):
+class BoardChoice(BaseModel):
+    protocol: ProtocolName = DEFAULT_PROTOCOL.name
     track: TrackName
     profile: ProfileName
 
@@ -29,19 +30,19 @@ def get_leaderboard(selection: Annotated[PagedSelection, Query()], session: Data
 @router.get("/leaderboard.csv", response_class=Response, responses=gives(CSV))
 def leaderboard_as_csv(selection: Annotated[Selection, Query()], session: Database) -> Response:
     table = exports.board_csv(leaderboard(session, selection))
-    return attachment(table, CSV, f"lcabench-{selection.track}-{selection.profile}.csv")
+    return attachment(table, CSV, f"{_file_stem(selection)}.csv")
 
 
 @router.get("/leaderboard.tex", response_class=Response, responses=gives(TEX))
 def leaderboard_as_latex(selection: Annotated[Selection, Query()], session: Database) -> Response:
     table = exports.board_latex(leaderboard(session, selection))
-    return attachment(table, TEX, f"lcabench-{selection.track}-{selection.profile}.tex")
+    return attachment(table, TEX, f"{_file_stem(selection)}.tex")
 
 
 @router.post("/snapshots", status_code=201)
-def take_snapshot(board: Board, session: Database, _: Member) -> snapshots.DatedBoard:
+def take_snapshot(board: BoardChoice, session: Database, _: Member) -> snapshots.DatedBoard:
     """Keep the board as it stands, at an address that a paper can cite."""
-    return snapshots.take(session, board.track, board.profile)
+    return snapshots.take(session, Selection(**board.model_dump()))
 
 
 @router.get("/snapshots/{id}")
@@ -51,7 +52,7 @@ def get_snapshot(id: str, session: Database) -> snapshots.DatedBoard:
 
 @router.delete("/snapshots/{id}/entries/{entry_id}", status_code=204)
 def withdraw_row(id: str, entry_id: str, session: Database, member: Member, everywhere: bool = False) -> None:
-    """Erase an entry's row for good, and leave a mark. With `everywhere`, it leaves every other snapshot too."""
+    """Erase an entry's row for good, and leave a mark. With `everywhere`, the entry leaves every snapshot."""
     snapshots.withdraw(session, id, entry_id, member, everywhere=everywhere)
     session.commit()
 
@@ -68,6 +69,11 @@ def compare(id: Annotated[list[str], Query()], session: Database, visitor: Visit
     return comparisons.compare(comparisons.choose(session, id, visitor))
 
 
-@router.get("/protocol")
-def get_protocol() -> ProtocolDocument:
-    return describe(DEFAULT_PROTOCOL)
+@router.get("/protocol", name="get_protocol")
+def protocol_document(protocol: ProtocolName = DEFAULT_PROTOCOL.name) -> ProtocolDocument:
+    return describe(get_protocol(protocol))
+
+
+def _file_stem(selection: Selection) -> str:
+    benchmark = "lcabench" if selection.protocol == DEFAULT_PROTOCOL.name else f"lcabench-{selection.protocol}"
+    return f"{benchmark}-{selection.track}-{selection.profile}"

@@ -9,15 +9,15 @@ from starlette.datastructures import FormData
 from lcabench.benchmark.checkpoints.settings import parse_settings
 from lcabench.benchmark.data.tracks import title_of
 from lcabench.benchmark.pretrained.examples import EXAMPLES
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL, get_protocol
 from lcabench.server.api import uploads
 from lcabench.server.api.uploads import File
 from lcabench.server.db.accounts import User
-from lcabench.server.entries import access, submissions
+from lcabench.server.entries import access, changes, submissions
 from lcabench.server.entries.details import Details
-from lcabench.server.entries.submissions import Accepted, Upload
+from lcabench.server.entries.submissions import Accepted, Scope, Upload
 from lcabench.server.errors import FieldError, blaming
-from lcabench.server.fields import ProfileName, TrackName
+from lcabench.server.fields import AnyProfileName, ProtocolName, TrackName
 from lcabench.server.service import Service
 
 
@@ -27,9 +27,13 @@ class SubmissionForm(Details, arbitrary_types_allowed=True):
     file: File = Field(None, description="A state_dict, a safetensors file or an ONNX graph.")
     companion: File = Field(None, description="The second file of an ONNX graph that keeps its weights apart.")
     example: str = Field("", description=f"A model that comes with lcabench: {', '.join(EXAMPLES)}.")
-    source: str = Field("", description="The id of an own submission or preview, whose model is evaluated again.")
+    source: str = Field(
+        "",
+        description="An own submission, whose entry is extended. A preview or another `name` makes a new entry.",
+    )
     track: TrackName = "cifar10"
-    profile: ProfileName = DEFAULT_PROTOCOL.default_profile
+    protocol: ProtocolName | None = Field(None, description=f"By default the source's, or {DEFAULT_PROTOCOL.name}.")
+    profile: AnyProfileName | None = Field(None, description="By default, the protocol's own default.")
     set: list[str] = Field([], description="Settings that the file does not record, as KEY=VALUE, one to a line.")
     preview: bool = Field(False, description="Only read the file. Name the preview as `source` to evaluate it.")
 
@@ -49,10 +53,9 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
             raise FieldError("preview", "A model that has been read needs no preview. Leave it out to evaluate it.")
         with service.sessions() as session, blaming("source"):
             source = access.get_owned(session, form.source, owner)
-        _require_track(
-            form, source.track, f"That model was read for {source.track}. Upload it again for another track."
-        )
-        return submissions.resubmit(service, owner, source, form.profile, form)
+        track = source.entry.track
+        _require_track(form, track, f"That model was read for {track}. Upload it again for another track.")
+        return changes.resubmit(service, owner, source, _scope(form, source.protocol), form)
     with ExitStack() as files:
         if form.file:
             companion = form.companion.file if form.companion else None
@@ -62,7 +65,13 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
             upload = Upload(files.enter_context(example.path.open("rb")), example.path.name, example.track, settings)
         else:
             raise FieldError("example", f"There is no example {form.example!r}. Choose from {', '.join(EXAMPLES)}.")
-        return submissions.submit(service, owner, upload, form.profile, form, form.preview)
+        return submissions.submit(service, owner, upload, _scope(form, DEFAULT_PROTOCOL.name), form, form.preview)
+
+
+def _scope(form: SubmissionForm, usual_protocol: str) -> Scope:
+    protocol = get_protocol(form.protocol or usual_protocol)
+    with blaming("profile"):
+        return Scope(protocol.name, protocol.profile_name(form.profile))
 
 
 def _require_track(form: SubmissionForm, track: str, otherwise: str) -> None:

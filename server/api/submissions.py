@@ -5,12 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from lcabench.benchmark.results.document import Status
-from lcabench.server.accounts import quotas
 from lcabench.server.api import intake, uploads
 from lcabench.server.api.dependencies import Database, Managed, Owned, Sender, TheService, Visible, Visitor
-from lcabench.server.entries import evaluations, submissions
+from lcabench.server.entries import changes, evaluations, submissions
 from lcabench.server.entries.details import Details
-from lcabench.server.entries.listings import Listing, Search, listing
+from lcabench.server.entries.listings import SubmissionList, SubmissionQuery, listing
 from lcabench.server.entries.reports import Submission, report
 
 router = APIRouter(prefix="/submissions", tags=["Submissions"])
@@ -26,7 +25,9 @@ async def submit(request: Request, response: Response, service: TheService, send
 
 
 @router.get("")
-def list_submissions(search: Annotated[Search, Query()], session: Database, visitor: Visitor) -> Listing:
+def list_submissions(
+    search: Annotated[SubmissionQuery, Query()], session: Database, visitor: Visitor
+) -> SubmissionList:
     return listing(session, search, visitor)
 
 
@@ -38,17 +39,18 @@ def get_submission(evaluation: Visible, session: Database) -> Submission:
 
 @router.patch("/{id}")
 def amend(details: Details, evaluation: Owned, session: Database) -> Submission:
-    """Rename, publish or describe an entry. Fields that are left out stay as they are."""
-    submissions.amend(evaluation, details)
+    """Rename, publish or describe the entry, with all of its evaluations. Fields that are left out stay as they are."""
+    changes.amend(session, evaluation.entry, details)
     session.commit()
     return report(session, evaluation)
 
 
 @router.delete("/{id}", status_code=204)
 def delete(evaluation: Managed, session: Database, service: TheService) -> None:
-    session.delete(evaluation)
+    """Delete the entry, with all of its evaluations."""
+    session.delete(evaluation.entry)
     session.commit()
-    service.storage.discard_upload(evaluation.id)
+    service.storage.discard_upload(evaluation.entry_id)
 
 
 @router.post("/{id}/cancel")
@@ -57,15 +59,15 @@ def cancel(evaluation: Managed, session: Database, service: TheService) -> Submi
     evaluations.cancel(session, evaluation)
     session.commit()
     if evaluation.status == Status.CANCELLED:
-        service.storage.discard_upload(evaluation.id)
+        service.storage.discard_upload(evaluation.entry_id)
     return report(session, evaluation)
 
 
 @router.post("/{id}/audit")
 def audit(evaluation: Owned, session: Database, service: TheService) -> Submission:
-    """Add the audit at RobustBench's radii. It fills a column of its own, and never lowers a rank."""
+    """Add the protocol's optional audit. It fills a column of its own, and never lowers a rank."""
     evaluations.request_audit(session, evaluation)
-    quotas.enforce(session, service.settings, evaluation.owner_id)
+    submissions.admit(session, service, evaluation.entry.owner_id)
     session.commit()
     service.broker.wake()
     return report(session, evaluation)
@@ -75,7 +77,7 @@ def audit(evaluation: Owned, session: Database, service: TheService) -> Submissi
 def retry(evaluation: Managed, session: Database, service: TheService) -> Submission:
     """Go on with a cancelled or failed evaluation from where it stopped."""
     evaluations.retry(session, evaluation)
-    quotas.enforce(session, service.settings, evaluation.owner_id)
+    submissions.admit(session, service, evaluation.entry.owner_id)
     session.commit()
     service.broker.wake()
     return report(session, evaluation)

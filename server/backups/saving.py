@@ -13,8 +13,9 @@ from lcabench.server.service import Service
 from lcabench.server.storage import MARK, MODELS, companion_name, model_name, upload_name
 
 ATTEMPTS = 10
-UNREAD = "SELECT id FROM evaluations WHERE model_hash IS NULL"
-CONVERTED = "SELECT converted_sha256 FROM evaluations WHERE converted_sha256 IS NOT NULL"
+TABLES = "SELECT name FROM sqlite_master"
+UNREAD = "SELECT id FROM {entries} WHERE model_hash IS NULL"
+CONVERTED = "SELECT converted_sha256 FROM {entries} WHERE converted_sha256 IS NOT NULL"
 
 
 def save(service: Service, target: Path) -> list[str]:
@@ -33,7 +34,7 @@ def save(service: Service, target: Path) -> list[str]:
             archive.write(snapshot, DATABASE)
             for name in (MARK, *service.storage.names(MODELS)):  # a model outlives its entry by an hour
                 files.add(name)
-            return sorted(set(map(model_name, _column(snapshot, CONVERTED))) - files.added)
+            return sorted(set(map(model_name, _of_entries(snapshot, CONVERTED))) - files.added)
     except sqlite3.DatabaseError as error:
         raise InputError(f"{database} cannot be backed up: {error}.") from None
 
@@ -60,20 +61,26 @@ class _Files:
 def _snapshot_with_uploads(database: Path, snapshot: Path, files: _Files) -> None:
     """An upload is deleted once it is read, so a snapshot is taken again if a worker got to one of its own first."""
     for _ in range(ATTEMPTS):
-        files.add_uploads(_column(database, UNREAD))
+        files.add_uploads(_of_entries(database, UNREAD))
         with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(snapshot)) as copy:
             source.backup(copy)
-        gone = files.add_uploads(_column(snapshot, UNREAD))
-        if gone <= _column(database, UNREAD):
+        gone = files.add_uploads(_of_entries(snapshot, UNREAD))
+        if gone <= _of_entries(database, UNREAD):
             return
     raise InputError("Uploads come and go too quickly for a whole backup. Try again, or stop the server first.")
 
 
 def _require_paired(service: Service, database: Path) -> None:
-    migrated = "installation" in _column(database, "SELECT name FROM sqlite_master")
+    migrated = "installation" in _column(database, TABLES)
     paired = _column(database, "SELECT id FROM installation WHERE paired") if migrated else set()
     if paired or service.storage.has(MARK):
         pairing.require_mark(service, next(iter(paired), None))
+
+
+def _of_entries(database: Path, query: str) -> set[str]:
+    """Before entries had a table of their own, each was a row of `evaluations`."""
+    table = "entries" if "entries" in _column(database, TABLES) else "evaluations"
+    return _column(database, query.format(entries=table))
 
 
 def _column(database: Path, query: str) -> set[str]:

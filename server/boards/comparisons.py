@@ -12,7 +12,7 @@ from lcabench.benchmark.results.pairing import pair
 from lcabench.benchmark.results.statistics import Difference
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation
-from lcabench.server.entries import access, evaluations
+from lcabench.server.entries import access, outcomes
 from lcabench.server.errors import FieldError
 
 MAX_COMPARED = 12
@@ -22,6 +22,7 @@ class Compared(BaseModel):
     id: str
     name: str
     track: str
+    protocol: str
     profile: str
     status: Status
     scores: Scores
@@ -39,14 +40,16 @@ def choose(session: Session, ids: Sequence[str], user: User | None) -> list[Chos
     if not 1 <= len(distinct) <= MAX_COMPARED:
         raise FieldError("id", f"Choose from 1 to {MAX_COMPARED} models to compare.")
     found = [access.get_visible(session, each, user) for each in distinct]
-    return [Chosen(evaluation, evaluations.measurements(session, evaluation)) for evaluation in found]
+    return [Chosen(evaluation, outcomes.measurements(session, evaluation)) for evaluation in found]
 
 
 def compare(chosen: Sequence[Chosen]) -> list[Compared]:
     first = chosen[0].measurements
     return [
         Compared(
-            **{name: getattr(evaluation, name) for name in ("id", "name", "track", "profile", "status")},
+            **{name: getattr(evaluation, name) for name in ("id", "protocol", "profile", "status")},
+            name=evaluation.entry.name,
+            track=evaluation.entry.track,
             scores=measurements.scores(),
             differences={} if measurements is first else pair(measurements, first).differences(),
         )

@@ -14,7 +14,7 @@ from lcabench.benchmark.results.document import Row
 from lcabench.benchmark.results.kept_images import KeptImage, kept_images_at
 from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.results.statistics import Estimate
-from lcabench.server.boards.leaderboard import Entry, Leaderboard
+from lcabench.server.boards.leaderboard import BoardRow, Leaderboard
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 LATEX_WORDS = {
@@ -26,47 +26,54 @@ LATEX_WORDS = {
     "|": "textbar",
 }
 BADGE_LETTER_WIDTH = 6.5
+BADGE_PADDING = 12
 
 
 def board_csv(board: Leaderboard) -> str:
-    names = board.score_names
     facts = ("rank", "id", "name", "owner", "architecture", "extra_data", "paper_url", "code_url")
+    may_warn = {family.name for family in board.plan.rules.families if family.caveat}
+    figures = [
+        (name, part)
+        for name in board.columns
+        for part in ("accuracy", "low", "high", "caveat")
+        if part != "caveat" or name in may_warn
+    ]
     header = [
         *facts,
-        *(f"{name}{part}" for name in names for part in ("", "_low", "_high")),
-        "audit_cause",
-        "cifar10c_source",
-        "origin",
-        "dataset",
+        *(name if part == "accuracy" else f"{name}_{part}" for name, part in figures),
+        *("audit_cause", "cifar10c_source", "origin", "dataset"),
     ]
-    rows = []
-    for entry in board.entries:
-        scores = [entry.score(name) for name in names]
-        figures = [getattr(score, part, None) for score in scores for part in ("accuracy", "low", "high")]
-        remarks = [entry.audit, board.plan.cifar10c, entry.origin and entry.origin.label, board.plan.about.label]
-        rows.append([*(_inert(getattr(entry, fact)) for fact in facts), *figures, *remarks])
+    rows = (
+        [
+            *(_inert(getattr(entry, fact)) for fact in facts),
+            *(getattr(entry.score(name), part, None) for name, part in figures),
+            *(entry.audit, board.plan.cifar10c, entry.origin and entry.origin.label, board.plan.about.label),
+        ]
+        for entry in board.entries
+    )
     return _csv(header, rows)
 
 
 def board_latex(board: Leaderboard) -> str:
-    names = board.score_names
-    data, titles = board.plan.dataset, [board.plan.title(name) for name in names]
     rows = [
-        [str(entry.rank), _latex(_marked(entry)), *(_latex_score(entry.score(name)) for name in names)]
+        [str(entry.rank), _latex(_marked(entry)), *(_latex_score(entry.score(name)) for name in board.columns)]
         for entry in board.entries
     ]
+    notes = [_latex(board.plan.dataset.label)] if board.plan.dataset else []
+    notes += [rf"\dag{{}} {_latex(caveat)}" for caveat in board.caveats]
     return "\n".join(
         [
-            f"% lcabench, {board.plan.about.label}, {board.plan.samples} samples for each of "
-            f"{len(board.plan.seeds)} seeds, protocol {board.plan.protocol_hash}.",
-            r"% Accuracy in percent, with the ends of its 95% interval. Needs \usepackage{booktabs}.",
-            rf"\begin{{tabular}}{{rl{'r' * len(names)}}}",
+            f"% lcabench, {board.plan.about.label}, {board.profile} profile, "
+            f"protocol {board.protocol} {board.protocol_hash}.",
+            f"% {board.estimand} Overall is the mean of {', '.join(board.overall_of)}.",
+            r"% A figure that is not exact has the ends of its 95% interval. Needs \usepackage{booktabs}.",
+            rf"\begin{{tabular}}{{rl{'r' * len(board.columns)}}}",
             r"\toprule",
-            " & ".join(["Rank", "Model", *titles]) + r" \\",
+            " & ".join(["Rank", "Model", *map(_latex, board.columns.values())]) + r" \\",
             r"\midrule",
             *(" & ".join(row) + r" \\" for row in rows),
             r"\bottomrule",
-            *([rf"\multicolumn{{{2 + len(names)}}}{{l}}{{{_latex(data.label)}}} \\"] if data else []),
+            *(rf"\multicolumn{{{2 + len(board.columns)}}}{{l}}{{{note}}} \\" for note in notes),
             "\\end{tabular}\n",
         ]
     )
@@ -122,7 +129,7 @@ def adversarial_npz(plan: Plan, kept_images: Sequence[KeptImage]) -> bytes:
 
 
 def badge(label: str, value: str, ranked: bool) -> str:
-    left, right = (round(BADGE_LETTER_WIDTH * len(text)) + 12 for text in (label, value))
+    left, right = (round(BADGE_LETTER_WIDTH * len(text)) + BADGE_PADDING for text in (label, value))
     label, value = escape(label), escape(value)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img">'
@@ -134,7 +141,7 @@ def badge(label: str, value: str, ranked: bool) -> str:
     )
 
 
-def _marked(entry: Entry) -> str:
+def _marked(entry: BoardRow) -> str:
     return f"{entry.name} ({entry.origin.label})" if entry.origin else entry.name
 
 
@@ -159,4 +166,7 @@ def _latex(text: str) -> str:
 
 
 def _latex_score(score: Estimate | None) -> str:
-    return f"${100 * score.accuracy:.1f}_{{{100 * score.low:.1f}}}^{{{100 * score.high:.1f}}}$" if score else "--"
+    if score is None:
+        return "--"
+    interval = "" if score.low == score.high else f"_{{{100 * score.low:.1f}}}^{{{100 * score.high:.1f}}}"
+    return f"${100 * score.accuracy:.1f}{interval}$" + (r"\dag{}" if score.caveat else "")

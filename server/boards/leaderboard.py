@@ -1,58 +1,92 @@
-"""Rankings: one for each track and profile, of the public, complete evaluations under today's protocol."""
+"""Rankings: one for each protocol, track and profile, of the public, complete evaluations under today's hashes."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field
-from sqlalchemy import JSON, ColumnElement, and_, func, or_, select, type_coerce
-from sqlalchemy.orm import Session, defer, joinedload
+from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select
+from sqlalchemy.orm import Session, aliased
 
-from lcabench.benchmark.data.tracks import all_tracks, get_track
+from lcabench.benchmark.data.tracks import CIFAR10, all_tracks, get_track
+from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.protocols.family import Audit
 from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.protocols.protocol import OVERALL
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL, all_protocols, get_protocol
 from lcabench.benchmark.results.statistics import Estimate, Score
 from lcabench.server.db.accounts import User
-from lcabench.server.db.entries import Evaluation
+from lcabench.server.db.entries import Entry, Evaluation, ScoreRow
+from lcabench.server.db.origins import Origin
 from lcabench.server.entries.details import Name
-from lcabench.server.entries.origins import Origin
-from lcabench.server.fields import AnyCase, Page, ProfileName, TrackName
+from lcabench.server.entries.scores import board_key
+from lcabench.server.fields import AnyCase, Page, ProfileName, ProtocolName, TrackName
 
-Column = Literal[
-    "overall", "clean", "video", "corruption", "cifar10c", "worst_case", "pgd", "bandits", "audit", "name", "ranked_at"
-]
+SORTABLE_FACTS: dict[str, Any] = {"name": func.lower(Entry.name), "ranked_at": Evaluation.ranked_at}
+SHOWN_FACTS = (
+    *(Entry.name, Entry.architecture, Entry.extra_data, Entry.paper_url, Entry.code_url, Entry.style),
+    *(Evaluation.id, Evaluation.entry_id, Evaluation.ranked_at, Evaluation.origin),
+    *(Evaluation.audited.label("audit"), User.name.label("owner")),
+)
+
+
+class Board(NamedTuple):
+    protocol: str
+    track: str
+    profile: str
+
+    @property
+    def plan(self) -> Plan:
+        return Plan.of(get_track(self.track), self.profile, protocol=self.protocol)
+
+    @property
+    def key(self) -> str:
+        return board_key(self.track, self.profile, self.plan.protocol_hash)
 
 
 class Selection(BaseModel):
     """Which board, which of its entries, and in what order."""
 
-    track: TrackName = "cifar10"
-    profile: ProfileName = DEFAULT_PROTOCOL.default_profile
+    protocol: ProtocolName = DEFAULT_PROTOCOL.name
+    track: TrackName = CIFAR10.name
+    profile: ProfileName = Field("", validate_default=True, description="By default, the protocol's own default.")
     search: Annotated[Name, Field(description="Part of a name, an owner or an architecture.")] = ""
     extra_data: Annotated[Literal["any", "yes", "no"], AnyCase] = "any"
-    sort: Annotated[Column, AnyCase] = "overall"
+    sort: Annotated[str, AnyCase, Field(description="`overall`, a family, `name` or `ranked_at`.")] = OVERALL
     order: Annotated[Literal["desc", "asc"], AnyCase] = "desc"
+
+    @field_validator("sort")
+    @classmethod
+    def _sortable(cls, sort: str, info: ValidationInfo) -> str:
+        families = get_protocol(info.data.get("protocol")).families
+        if sort not in (known := [OVERALL, *(family.name for family in families), *SORTABLE_FACTS]):
+            raise InputError(f"Sort by one of {', '.join(known)}.")
+        return sort
+
+    @property
+    def board(self) -> Board:
+        return Board(self.protocol, self.track, self.profile)
 
 
 class PagedSelection(Selection, Page):
     pass
 
 
-class Entry(BaseModel):
+class BoardRow(BaseModel):
     rank: int = Field(
         description="By overall score on the whole board, whatever the selection. Equal scores share one."
     )
     tied_with: int | None = Field(description="The rank of the next better entry selected, if chance explains the gap.")
-    id: str
+    id: str = Field(description="The evaluation's, which `/submissions/{id}` takes.")
+    entry_id: str
     name: str
     owner: str
     architecture: str
     extra_data: bool
-    audit: Audit | None = Field(description="Required, when a check fired; the `pgd` score is then the audited one.")
+    audit: Audit | None = Field(description="Required, when a check fired. The audit's wins then lower other scores.")
     paper_url: str
     code_url: str
     style: int = Field(description="Picks its colour and marker in plots.")
@@ -66,113 +100,125 @@ class Entry(BaseModel):
 
 
 class Leaderboard(BaseModel):
+    """It describes its own columns, so that a snapshot reads the same after its protocol has changed."""
+
+    protocol: str
+    protocol_hash: str
     track: str
     profile: str
     plan: Plan
+    estimand: str = Field(description="What a figure estimates, in one sentence.")
+    columns: dict[str, str] = Field(description="The titles of the scores that are shown, by name.")
+    overall_of: list[str] = Field(description="The titles of the scores that the overall one is the mean of.")
     total: int = Field(description="Selected entries on all pages.")
-    entries: list[Entry]
+    entries: list[BoardRow]
 
     @property
-    def score_names(self) -> list[str]:
-        plan = self.plan
-        shown = (each for each in plan.rules.families if each.on_board and (each.audit or each.name in plan.hashes))
-        return [OVERALL, *(family.name for family in shown)]
+    def caveats(self) -> list[str]:
+        scores = (row.score(name) for row in self.entries for name in self.columns)
+        return list(dict.fromkeys(score.caveat for score in scores if score and score.caveat))
 
 
 def leaderboard(session: Session, selection: Selection, limit: int | None = None, offset: int = 0) -> Leaderboard:
-    plan = Plan.of(get_track(selection.track), selection.profile)
-    board = _board(plan, selection.profile)
-    selected = and_(board, *_filters(selection))
+    plan = selection.board.plan
+    key, filters = board_key(plan.track, selection.profile, plan.protocol_hash), _filters(selection)
     lead = min(offset, 1)  # the page's first entry may be tied with the last of the page before
-    ids = select(Evaluation.id).where(selected).order_by(*_order(selection))
-    page = session.scalars(ids.limit(limit and limit + lead).offset(offset - lead)).all()
-    rows = select(Evaluation).where(Evaluation.id.in_(page) if limit else selected)
-    options = (joinedload(Evaluation.owner), defer(Evaluation.inspection), defer(Evaluation.plan))
-    found = {row.id: row for row in session.scalars(rows.options(*options)) if row.overall is not None}
-    listed = [found[each] for each in page if each in found]  # one may have left the board between the queries
-
-    ranks = _ranks(session, board, listed)
-    ties = _ties(plan, listed, ranks)
+    ordered = _ordered(selection, plan, key).where(*filters)
+    page = session.scalars(ordered.limit(limit and limit + lead).offset(offset - lead)).all()
+    rows = _rows(session, key, page, whole=limit is None)
+    counted = select(func.count()).select_from(ScoreRow).where(_on_board(key))
+    if filters:
+        counted = counted.join(Evaluation).join(Entry).where(*filters)
+    offered = plan.rules.families_on(plan.track, plan.video)
+    shown = [each.name for each in offered if each.on_board and (each.audit or each.name in plan.hashes)]
     return Leaderboard(
-        track=plan.track,
-        profile=selection.profile,
+        **selection.board._asdict(),
+        protocol_hash=plan.protocol_hash,
         plan=plan,
-        total=session.execute(select(func.count()).where(selected)).scalar_one(),
-        entries=[_entry(row, ranks[row.id], ties.get(row.id)) for row in listed[lead:]],
+        estimand=plan.estimand,
+        columns={name: plan.title(name) for name in (OVERALL, *shown)},
+        overall_of=overall_of(plan),
+        total=session.execute(counted).scalar_one(),
+        entries=[rows[each] for each in page[lead:] if each in rows],  # one may have left the board meanwhile
     )
 
 
-def occupied(session: Session) -> list[tuple[str, str]]:
-    """The (track, profile) of each board that ranks something, with each track's largest profile first."""
-    boards = {
-        (track.name, profile): select(Evaluation.id).where(_board(Plan.of(track, profile), profile)).exists()
-        for track in all_tracks().values()
-        for profile in reversed(list(DEFAULT_PROTOCOL.profiles))
-    }
-    return [board for board, used in zip(boards, session.execute(select(*boards.values())).one(), strict=True) if used]
+def overall_of(plan: Plan) -> list[str]:
+    return [family.title for family in plan.rules.overall if family.runs_on(plan.track, plan.video)]
 
 
-def _board(plan: Plan, profile: str) -> ColumnElement[bool]:
-    return and_(
-        Evaluation.track == plan.track,
-        Evaluation.profile == profile,
-        Evaluation.protocol_hash == plan.protocol_hash,
-        Evaluation.public,
-        Evaluation.overall.is_not(None),
-    )
+def occupied(session: Session) -> list[Board]:
+    """The boards that rank something, with each track's largest profile first."""
+    boards = [
+        Board(protocol.name, track, profile)
+        for protocol in all_protocols().values()
+        for track in all_tracks()
+        for profile in reversed(list(protocol.profiles))
+    ]
+    used = session.execute(select(*(exists().where(_on_board(board.key)) for board in boards))).one()
+    return [board for board, ranks in zip(boards, used, strict=True) if ranks]
+
+
+def _on_board(key: str, score: str = OVERALL) -> ColumnElement[bool]:
+    return and_(ScoreRow.board == key, ScoreRow.name == score)
 
 
 def _filters(selection: Selection) -> list[ColumnElement[bool]]:
-    filters = [] if selection.extra_data == "any" else [Evaluation.extra_data == (selection.extra_data == "yes")]
+    filters = [] if selection.extra_data == "any" else [Entry.extra_data == (selection.extra_data == "yes")]
     for word in selection.search.split():
         owners = select(User.id).where(User.name.icontains(word, autoescape=True))
-        texts = (column.icontains(word, autoescape=True) for column in (Evaluation.name, Evaluation.architecture))
-        filters.append(or_(*texts, Evaluation.owner_id.in_(owners)))
+        texts = (column.icontains(word, autoescape=True) for column in (Entry.name, Entry.architecture))
+        filters.append(or_(*texts, Entry.owner_id.in_(owners)))
     return filters
 
 
-def _order(selection: Selection) -> list[ColumnElement[Any]]:
-    derived: dict[str, ColumnElement[Any]] = {
-        "name": func.lower(Evaluation.name),
-        **{
-            name: type_coerce(Evaluation.summary, JSON)["families", name, "accuracy"].as_float()
-            for name in ("video", "worst_case")
-        },
-    }
-    keys = [
-        derived[selection.sort] if selection.sort in derived else getattr(Evaluation, selection.sort),
+def _ordered(selection: Selection, plan: Plan, key: str) -> Select[str]:
+    """The evaluations' ids. A score that all of them have is read in its index's order, and any other is looked up."""
+    sort, other = selection.sort, aliased(ScoreRow)
+    everyone_has = sort in (OVERALL, *plan.hashes)
+    looked_up = select(other.accuracy).where(other.evaluation_id == Evaluation.id, other.name == sort).scalar_subquery()
+    keys = (
+        ScoreRow.accuracy if everyone_has else SORTABLE_FACTS.get(sort, looked_up),
         Evaluation.ranked_at,
         Evaluation.id,
-    ]
-    first, *rest = (key.desc() if selection.order == "desc" else key.asc() for key in keys)
-    return [first if selection.sort == "overall" else first.nulls_last(), *rest]
-
-
-def _ranks(session: Session, board: ColumnElement[bool], listed: list[Evaluation]) -> dict[str, int]:
-    scores = {row.id: row.overall or 0 for row in listed}
-    above = select(Evaluation.overall).where(board, Evaluation.overall > min(scores.values(), default=1))
-    better: Sequence[Any] = session.connection().scalars(above.order_by(Evaluation.overall)).all()
-    return {each: 1 + len(better) - bisect_right(better, score) for each, score in scores.items()}
-
-
-def _ties(plan: Plan, listed: list[Evaluation], ranks: dict[str, int]) -> dict[str, int]:
-    ties = {}
-    for better, worse in pairwise(sorted(listed, key=lambda row: ranks[row.id])):
-        first, second = (Score.unpack(row.sample_scores or b"") for row in (better, worse))
-        if not first.minus(second).significant:
-            ties[worse.id] = ranks[better.id]
-    return ties
-
-
-def _entry(row: Evaluation, rank: int, tied_with: int | None) -> Entry:
-    assert row.summary is not None
-    as_stored = ("id", "name", "architecture", "extra_data", "paper_url", "code_url", "style", "ranked_at", "origin")
-    return Entry(
-        rank=rank,
-        tied_with=tied_with,
-        owner=row.owner.name,
-        audit=row.audited,
-        overall=row.summary.overall,
-        families=row.summary.families,
-        **{name: getattr(row, name) for name in as_stored},
     )
+    first, *rest = (each.desc() if selection.order == "desc" else each.asc() for each in keys)
+    ids = select(ScoreRow.evaluation_id).join(Evaluation).join(Entry)
+    if everyone_has:
+        return ids.where(_on_board(key, sort)).order_by(first, *rest)
+    return ids.where(_on_board(key)).order_by(first.nulls_last(), *rest)
+
+
+def _rows(session: Session, key: str, ids: Sequence[str], whole: bool) -> dict[str, BoardRow]:
+    """By id. A `whole` selection may have more ids than a query can hold."""
+    wanted = ScoreRow.board == key if whole else ScoreRow.evaluation_id.in_(ids)
+    scores = defaultdict[str, dict[str, Estimate]](dict)
+    for each, name, estimate in session.execute(
+        select(ScoreRow.evaluation_id, ScoreRow.name, ScoreRow.estimate).where(wanted)
+    ):
+        scores[each][name] = estimate
+    facts = (
+        select(*SHOWN_FACTS, Evaluation.packed_overall).select_from(ScoreRow).join(Evaluation).join(Entry).join(User)
+    )
+    found = {row.id: row for row in session.execute(facts.where(wanted, ScoreRow.name == OVERALL, Entry.public))}
+    overall = {each: scores[each].pop(OVERALL) for each in ids if each in found and each in scores}
+    ranks = _ranks(session, key, overall)
+    ties = _ties({each: Score.unpack(found[each].packed_overall) for each in overall}, ranks)
+    return {
+        each: BoardRow(
+            **found[each]._asdict(), rank=ranks[each], tied_with=ties.get(each), overall=score, families=scores[each]
+        )
+        for each, score in overall.items()
+    }
+
+
+def _ranks(session: Session, key: str, overall: dict[str, Estimate]) -> dict[str, int]:
+    lowest = min((score.accuracy for score in overall.values()), default=1)
+    above = select(ScoreRow.accuracy).where(_on_board(key), ScoreRow.accuracy > lowest).order_by(ScoreRow.accuracy)
+    better = session.connection().scalars(above).all()
+    return {each: 1 + len(better) - bisect_right(better, score.accuracy) for each, score in overall.items()}
+
+
+def _ties(scores: dict[str, Score], ranks: dict[str, int]) -> dict[str, int]:
+    neighbours = pairwise(sorted(scores, key=ranks.__getitem__))
+    return {worse: ranks[better] for better, worse in neighbours if not scores[better].minus(scores[worse]).significant}

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Text, cast, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from lcabench.server.boards.leaderboard import Entry, Leaderboard, Selection, leaderboard
+from lcabench.server.boards.leaderboard import BoardRow, Leaderboard, Selection, leaderboard
 from lcabench.server.db.accounts import User
 from lcabench.server.db.base import now
 from lcabench.server.db.snapshots import Snapshot
@@ -38,9 +38,9 @@ class Appearance(BaseModel):
     name: str
 
 
-def take(session: Session, track: str, profile: str) -> DatedBoard:
+def take(session: Session, selection: Selection) -> DatedBoard:
     """An unchanged board gives the same snapshot all day, and what was withdrawn from it stays so."""
-    board = leaderboard(session, Selection(track=track, profile=profile))
+    board = leaderboard(session, selection)
     snapshot_id = f"{now():%Y-%m-%d}-{hashlib.sha256(board.model_dump_json().encode()).hexdigest()[:10]}"
     session.add(Snapshot(id=snapshot_id, board=board.model_dump(mode="json")))
     try:
@@ -60,38 +60,38 @@ def appearances(session: Session, user: User) -> list[Appearance]:
     """The user's rows in all snapshots, newest first."""
     candidates = select(Snapshot.id, Snapshot.board).where(_mentions(user.name)).order_by(Snapshot.created_at.desc())
     return [
-        Appearance(snapshot_id=snapshot_id, entry_id=row["id"], name=row["name"])
+        Appearance(snapshot_id=snapshot_id, entry_id=row["entry_id"], name=row["name"])
         for snapshot_id, board in session.execute(candidates.execution_options(yield_per=10))
         for row in board["entries"]
         if row["owner"] == user.name
     ]
 
 
-def may_withdraw(user: User | None, entry: Entry) -> bool:
+def may_withdraw(user: User | None, entry: BoardRow) -> bool:
     """The entry itself may be gone, but a user's name is theirs for good."""
     return user is not None and (user.admin or user.name == entry.owner)
 
 
 def withdraw(session: Session, snapshot_id: str, entry_id: str, user: User, *, everywhere: bool) -> None:
-    """Erase an entry's row from one snapshot, or from all of them, and leave a mark at its rank."""
-    entries = {entry.id: entry for entry in get(session, snapshot_id).board.entries}
+    """Erase an entry's row from one snapshot, or from all of them, and leave a mark. Its evaluation's id serves too."""
+    entries = {key: row for row in get(session, snapshot_id).board.entries for key in (row.entry_id, row.id)}
     if not (entry := entries.get(entry_id.strip().lower())):
         raise NotFoundError("The snapshot has no such entry. It may have been withdrawn already.")
     if not may_withdraw(user, entry):
         raise ForbiddenError("Only an entry's owner, or an administrator, can withdraw it.")
-    chosen = _mentions(entry.id) if everywhere else Snapshot.id == snapshot_id
+    chosen = _mentions(entry.entry_id) if everywhere else Snapshot.id == snapshot_id
     for each in session.scalars(select(Snapshot.id).where(chosen).order_by(Snapshot.id)).all():
         _erase(_lock(session, each), entry, user)
 
 
-def _erase(snapshot: Snapshot, entry: Entry, user: User) -> None:
+def _erase(snapshot: Snapshot, entry: BoardRow, user: User) -> None:
     rows = snapshot.board["entries"]
     marks = [
         Withdrawal(rank=row["rank"], by="owner" if user.name == entry.owner else "administrator", at=now())
         for row in rows
-        if row["id"] == entry.id
+        if row["entry_id"] == entry.entry_id
     ]
-    snapshot.board = snapshot.board | {"entries": [row for row in rows if row["id"] != entry.id]}
+    snapshot.board = snapshot.board | {"entries": [row for row in rows if row["entry_id"] != entry.entry_id]}
     snapshot.withdrawn = [*snapshot.withdrawn, *(mark.model_dump(mode="json") for mark in marks)]
 
 

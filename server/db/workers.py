@@ -5,7 +5,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from lcabench.server.db.base import Base
 
 
-class Worker(Base):
+class WorkerRow(Base):
     __tablename__ = "workers"
 
     id: Mapped[str] = mapped_column(primary_key=True)

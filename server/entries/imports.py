@@ -11,16 +11,17 @@ from lcabench.benchmark.pretrained import references
 from lcabench.benchmark.pretrained.references import Reference
 from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results import result_files
-from lcabench.benchmark.results.document import Inspection, Record, Result
+from lcabench.benchmark.results.document import FORMAT_VERSION, Inspection, Record, Result
+from lcabench.benchmark.results.measurements import Measurements
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation, LoadedReference
-from lcabench.server.entries import evaluations, stored_files, submissions
+from lcabench.server.db.origins import Origin, Training
+from lcabench.server.entries import evaluations, outcomes, stored_files, submissions
 from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.entries.origins import Origin, Training
-from lcabench.server.entries.submissions import Accepted
+from lcabench.server.entries.submissions import Accepted, Scope
 from lcabench.server.errors import FieldError, blaming
 from lcabench.server.service import Service
-from lcabench.server.storage import Stored, fingerprint
+from lcabench.server.storage import Fingerprint, fingerprint
 
 
 class Exported(Result):
@@ -37,18 +38,15 @@ class Parcel:
 def import_entry(
     service: Service, owner: User, parcel: Parcel, changes: Details, reference: Reference | None = None
 ) -> Accepted:
-    """Rank an exported result. A family whose hash is another here is run again, which takes the weights."""
+    """Rank an exported result. What it lacks, or measured under another hash, is run here from the weights."""
     file_name = submissions.plain_file_name(parcel.file_name)
     with blaming("file"):
         result = result_files.parse(parcel.file, file_name, Exported)
         record, card = _record_of(result), result_files.card_of(result)
         measured = result_files.measurements_of(result)
-        profile = _profile_of(measured.plan, result.profile)
-    assert result.plan is not None
-    needed = Plan.of(get_track(result.track), profile).with_audit(result.plan.audit)
-    if (
-        missing := [name for name, digest in needed.parts.items() if digest != measured.plan.parts.get(name)]
-    ) and not parcel.weights:
+        scope = Scope(measured.plan.protocol, _profile_of(measured.plan, result.profile))
+    missing = _missing(measured.plan, scope)
+    if missing and not parcel.weights and not _is_of_the_past(result, record, measured.plan):
         raise FieldError(
             "weights",
             f"The result lacks {', '.join(missing)}, or measured it with other data or settings than this service's. "
@@ -57,12 +55,11 @@ def import_entry(
     weights = _keep_weights(service, parcel.weights, record) if parcel.weights else None
 
     given = {"name": one_line(result.name)[:MAX_NAME_LENGTH], **changes.given()}
-    evaluation = submissions.draft(owner, profile, result.details.model_copy(update=given), file_name, preview=False)
-    evaluation.track, evaluation.settings, evaluation.audit_requested = result.track, {}, needed.audit == "requested"
-    evaluation.file_sha256, evaluation.file_bytes = fingerprint(parcel.file)
-    evaluation.stored_bytes = 0
-    training = Training(command=reference.command, hardware=references.HARDWARE) if reference else None
-    evaluation.origin = Origin(hashes=measured.plan.parts, reference=training)
+    evaluation = submissions.draft(owner, scope, result.details.model_copy(update=given), file_name, preview=False)
+    evaluation.audit_requested = measured.plan.audit == "requested"
+    entry = evaluation.entry
+    entry.track, entry.settings = result.track, {}
+    entry.file_sha256, entry.file_bytes = fingerprint(parcel.file)
     found = Inspection(
         card=card,
         randomised=record.randomised,
@@ -70,16 +67,45 @@ def import_entry(
         software=result.software,
         portrait=record.portrait,
     )
+    evaluations.describe_model(entry, found, weights)
 
     def start(session: Session, evaluation: Evaluation) -> None:
         if reference:
             session.add(LoadedReference(name=reference.name))
-        evaluations.adopt(session, evaluation, measured, one_line(", ".join(result.devices))[:MAX_NAME_LENGTH])
-        evaluations.record_inspection(session, evaluation, found, weights)
+        take_outcomes(session, evaluation, measured, result.devices, reference)
+        if missing and not weights:
+            evaluations.end_unranked(session, evaluation, measured.plan)
+        else:
+            evaluations.schedule(session, evaluation)
         if evaluation.status.active and not weights:
             raise FieldError("weights", "The result's checks call for an audit that it lacks. Send the weights too.")
 
-    return submissions.accept(service, evaluation, [evaluation.file_sha256, weights], start, uploaded=bool(weights))
+    return submissions.accept(service, evaluation, [entry.file_sha256, weights], start, uploaded=bool(weights))
+
+
+def take_outcomes(
+    session: Session, evaluation: Evaluation, measured: Measurements, devices: list[str], reference: Reference | None
+) -> None:
+    """Store outcomes from elsewhere, and mark them so."""
+    outcomes.adopt(session, evaluation, measured, one_line(", ".join(devices))[:MAX_NAME_LENGTH])
+    training = Training(command=reference.command, hardware=references.HARDWARE) if reference else None
+    evaluation.origin = Origin(hashes=measured.plan.parts, reference=training)
+
+
+def _missing(plan: Plan, scope: Scope) -> list[str]:
+    """The parts that today's protocol needs, and that the plan does not have in full."""
+    needed = Plan.of(get_track(plan.track), scope.profile, protocol=scope.protocol).with_audit(plan.audit)
+    return [
+        name
+        for name, digest in needed.parts.items()
+        if plan.parts.get(name) != digest or plan.count(name) != needed.count(name)
+    ]
+
+
+def _is_of_the_past(result: Result, record: Record, plan: Plan) -> bool:
+    """An earlier release wrote it, or the protocol has moved on and it never had weights. It is kept, unranked."""
+    stranded = record.weights_file_sha256 is None and bool(plan.outdated(get_track(plan.track)))
+    return result.format_version < FORMAT_VERSION or stranded
 
 
 def _record_of(result: Result) -> Record:
@@ -95,13 +121,14 @@ def _profile_of(plan: Plan, stated: str | None) -> str:
     """A small test set is used whole under several profiles, and then the one that the result states decides."""
     if plan.paper_exact:
         raise InputError("A result under the paper's own attack rules has no board. Evaluate without --paper-exact.")
-    fitting = [name for name, each in plan.rules.profiles.items() if plan.samples == min(each.samples, plan.test_size)]
+    profiles = plan.rules.profiles
+    fitting = [name for name, each in profiles.items() if plan.samples == min(each.samples, plan.test_size)]
     if not fitting or plan.seeds != plan.rules.seeds:
         raise InputError("The result's samples and seeds are no profile's. Evaluate without --samples and --seeds.")
     return stated if stated in fitting else fitting[0]
 
 
-def _keep_weights(service: Service, weights: IO[bytes], record: Record) -> Stored:
+def _keep_weights(service: Service, weights: IO[bytes], record: Record) -> Fingerprint:
     if fingerprint(weights).sha256 != record.weights_file_sha256:
         raise FieldError(
             "weights",

@@ -7,10 +7,10 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from lcabench.server.db.accounts import User
-from lcabench.server.db.entries import Evaluation
+from lcabench.server.db.entries import Entry
+from lcabench.server.db.origins import SHIPPED_OWNER
 from lcabench.server.db.storage import Installation
-from lcabench.server.entries import evaluations
-from lcabench.server.entries.origins import SHIPPED_OWNER
+from lcabench.server.entries import retention
 from lcabench.server.service import Service
 from lcabench.server.storage import MARK, Storage, StorageError
 
@@ -65,9 +65,9 @@ def adopt(service: Service) -> None:
 
 
 def _doubt(session: Session, storage: Storage) -> str | None:
-    stored, needed = storage.all_names(), evaluations.needed_files(session)
+    stored, needed = storage.all_names(), retention.needed_files(session)
     # Every installation has the shipped models, so sharing those proves nothing.
-    shipped = evaluations.needed_files(session, Evaluation.owner.has(User.name == SHIPPED_OWNER))
+    shipped = retention.needed_files(session, Entry.owner.has(User.name == SHIPPED_OWNER))
     if (stored & needed) - shipped:
         return None
     if stored - shipped:

@@ -2,21 +2,22 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.registry import all_protocols
 from lcabench.benchmark.results.document import Result, Status, warnings_of
 from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.results.packing import figures_of, record_of
 from lcabench.server.db.accounts import User
-from lcabench.server.db.entries import Evaluation, Job, JobState
-from lcabench.server.entries import evaluations
+from lcabench.server.db.entries import Entry, Evaluation, Job, JobState
+from lcabench.server.db.origins import Origin
+from lcabench.server.entries import evaluations, outcomes
 from lcabench.server.entries.details import Details
-from lcabench.server.entries.origins import Origin
+from lcabench.server.entries.submissions import Scope
 from lcabench.server.errors import ConflictError
 from lcabench.server.queue import leases, worker_pool
 
@@ -35,14 +36,27 @@ class UploadedFile(BaseModel):
     bytes: int
 
 
+class EvaluationLink(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    protocol: str
+    profile: str
+    status: Status
+
+
 class Submission(Result):
     """The result document, with what only the service knows."""
 
+    entry_id: str = Field(description="The model's entry, to which `owner`, `details` and `file` belong.")
+    evaluations: list[EvaluationLink] = Field(description="All of that entry's, with this one, oldest first.")
+    protocol: str
     owner: str
     details: Details
     file: UploadedFile
     origin: Origin | None = Field(description="Null unless the entry was imported, rather than measured here.")
     progress: Progress | None = Field(description="Null once the evaluation has ended.")
+    unranked: str | None = Field(description="Why a finished evaluation has no rank under today's protocol.")
     error: str | None = Field(description="Why it failed or, if it is done, why its optional audit did.")
     refused: bool = Field(description="True if the error lies in the submission, so that resending it cannot help.")
     created_at: datetime
@@ -50,44 +64,49 @@ class Submission(Result):
 
 
 def report(session: Session, evaluation: Evaluation) -> Submission:
-    return report_with(session, evaluation, evaluations.measurements(session, evaluation) if evaluation.plan else None)
+    return report_with(session, evaluation, outcomes.measurements(session, evaluation) if evaluation.plan else None)
 
 
 def export(session: Session, evaluation: Evaluation, weights_shown: bool) -> Submission:
     """The report with its record. An LCA dictionary is part of the weights."""
-    if evaluation.status != Status.DONE or evaluation.plan is None or (found := evaluation.inspection) is None:
+    if evaluation.status != Status.DONE or evaluation.plan is None or (found := evaluation.entry.inspection) is None:
         raise ConflictError("Only an evaluation that has finished can be exported.")
-    measurements, portrait = evaluations.measurements(session, evaluation), found.portrait
+    measurements, portrait = outcomes.measurements(session, evaluation), found.portrait
     if portrait and not weights_shown:
         portrait = portrait.model_copy(update={"dictionary": ""})
     document = report_with(session, evaluation, measurements)
     document.record = record_of(
-        measurements, found.randomised, found.seconds_per_pass, portrait, evaluation.converted_sha256
+        measurements, found.randomised, found.seconds_per_pass, portrait, evaluation.entry.converted_sha256
     )
     return document
 
 
 def report_with(session: Session, evaluation: Evaluation, measurements: Measurements | None) -> Submission:
     """For a caller that has loaded the outcomes already."""
-    found, plan = evaluation.inspection, evaluation.plan
+    entry, plan = evaluation.entry, evaluation.plan
+    found = entry.inspection
     figures = figures_of(measurements)
     devices = select(Job.device).where(Job.evaluation_id == evaluation.id).distinct()
     return Submission(
         id=evaluation.id,
-        name=evaluation.name,
+        name=entry.name,
         status=evaluation.status,
-        track=evaluation.track,
+        track=entry.track,
         profile=evaluation.profile,
         model=found.card if found else None,
         **figures,
         warnings=warnings_of(found.card, plan, found.randomised, figures["findings"]) if found else [],
-        devices=sorted(filter(None, session.scalars(devices.where(evaluations.measured_for(plan))))) if plan else [],
+        devices=sorted(filter(None, session.scalars(devices.where(outcomes.measured_for(plan))))) if plan else [],
         software=found.software if found else {},
-        owner=evaluation.owner.name,
-        details=Details.model_validate(evaluation),
-        file=UploadedFile(name=evaluation.file_name, sha256=evaluation.file_sha256, bytes=evaluation.file_bytes),
+        entry_id=entry.id,
+        evaluations=[EvaluationLink.model_validate(each) for each in entry.evaluations],
+        protocol=evaluation.protocol,
+        owner=entry.owner.name,
+        details=Details.model_validate(entry),
+        file=UploadedFile(name=entry.file_name, sha256=entry.file_sha256, bytes=entry.file_bytes),
         origin=evaluation.origin,
         progress=progress_of(session, evaluation) if evaluation.status.active else None,
+        unranked=_why_unranked(evaluation),
         error=evaluation.error,
         refused=evaluation.refused,
         created_at=evaluation.created_at,
@@ -97,17 +116,17 @@ def report_with(session: Session, evaluation: Evaluation, measurements: Measurem
 
 def progress_of(session: Session, evaluation: Evaluation) -> Progress:
     fraction, seconds_left = 0.0, None
-    if (plan := evaluation.plan) and evaluation.inspection:
+    if (plan := evaluation.plan) and evaluation.entry.inspection:
         totals = (
             select(Job.family, func.sum(Job.stop - Job.start), func.sum(Job.seconds))
-            .where(Job.evaluation_id == evaluation.id, evaluations.measured_for(plan))
+            .where(Job.evaluation_id == evaluation.id, outcomes.measured_for(plan))
             .group_by(Job.family)
         )
         measured = {family: (done, seconds or 0) for family, done, seconds in session.execute(totals)}
         seconds_left = 0.0
         for name in plan.parts:
             done, seconds = measured.get(name, (0, 0))
-            typical = evaluation.inspection.seconds_per_pass * plan.work(name) / plan.count(name)
+            typical = evaluation.entry.inspection.seconds_per_pass * plan.work(name) / plan.count(name)
             seconds_left += (seconds / done if seconds else typical) * (plan.count(name) - done)
             fraction += plan.work(name) * done / plan.count(name) / _work(plan)
     workers = worker_pool.live_workers(session)
@@ -123,16 +142,38 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
     )
 
 
-def expected_seconds(evaluation: Evaluation) -> dict[str, float]:
-    """Roughly how long one worker takes over an inspected model, under each profile."""
+def expected_seconds(evaluation: Evaluation) -> dict[Scope, float]:
+    """Roughly how long one worker takes over an inspected model, under each protocol and profile."""
     try:
         track = evaluations.installed_track(evaluation)
     except InputError:  # the track has been removed or changed, so the model cannot run at all
         return {}
-    if evaluation.inspection is None:
+    if (found := evaluation.entry.inspection) is None:
         return {}
-    plans = {profile: Plan.of(track, profile) for profile in DEFAULT_PROTOCOL.profiles}
-    return {name: evaluation.inspection.seconds_per_pass * _work(plan) for name, plan in plans.items()}
+    return {
+        Scope(name, profile): found.seconds_per_pass * _work(Plan.of(track, profile, protocol=name))
+        for name, protocol in all_protocols().items()
+        for profile in protocol.profiles
+    }
+
+
+def _why_unranked(evaluation: Evaluation) -> str | None:
+    if evaluation.status != Status.DONE or (plan := evaluation.plan) is None:
+        return None
+    try:
+        current = evaluations.current_plan(evaluation)
+    except InputError as error:
+        return str(error)
+    if evaluation.protocol_hash == current.protocol_hash:
+        return None
+    lacking = [each.title for each in current.families if plan.hashes.get(each.name) != current.hashes[each.name]]
+    changed = f" It has no current results for {', '.join(lacking)}." if lacking else ""
+    if not evaluation.entry.lacks_weights:
+        return f"The protocol has changed since it was measured.{changed} What is new will run shortly."
+    return (
+        f"The protocol has changed since it was measured, and it came without its weights, so what is new cannot be "
+        f"run.{changed} Import it again with its weights to rank it."
+    )
 
 
 def _work(plan: Plan) -> int:
@@ -141,7 +182,13 @@ def _work(plan: Plan) -> int:
 
 def _place_in_queue(session: Session, evaluation: Evaluation) -> int | None:
     served = exists().where(Job.evaluation_id == Evaluation.id, Job.state == JobState.LEASED)
-    own_place = func.row_number().over(partition_by=Evaluation.owner_id, order_by=leases.turn_order())
-    waiting = select(Evaluation.id).join(User).where(evaluations.ACTIVE, ~served).order_by(own_place, User.yields_until)
+    own_place = func.row_number().over(partition_by=Entry.owner_id, order_by=leases.turn_order())
+    waiting = (
+        select(Evaluation.id)
+        .join(Entry)
+        .join(User)
+        .where(evaluations.ACTIVE, ~served)
+        .order_by(own_place, User.yields_until)
+    )
     ids = session.scalars(waiting).all()
     return ids.index(evaluation.id) + 1 if evaluation.id in ids else None

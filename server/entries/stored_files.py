@@ -13,23 +13,23 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from lcabench.server.db.base import now
 from lcabench.server.db.storage import StoredFile
-from lcabench.server.entries import evaluations, pairing
+from lcabench.server.entries import pairing, retention
 from lcabench.server.service import Service
-from lcabench.server.storage import MODELS, Stored, companion_name, fingerprint, model_name, upload_name
+from lcabench.server.storage import MODELS, Fingerprint, companion_name, fingerprint, model_name, upload_name
 
 GRACE = timedelta(hours=1)  # a file that has just been written may be about to get its entry
 CLOCK_SKEW = timedelta(minutes=5)  # between the storage and the server
 
 
 def keep_upload(
-    service: Service, evaluation_id: str, file: IO[bytes], companion: IO[bytes] | None
-) -> tuple[Stored, Stored | None]:
-    name, second_name = upload_name(evaluation_id), companion_name(evaluation_id)
+    service: Service, entry_id: str, file: IO[bytes], companion: IO[bytes] | None
+) -> tuple[Fingerprint, Fingerprint | None]:
+    name, second_name = upload_name(entry_id), companion_name(entry_id)
     _record(service, [name, second_name] if companion else [name])
     return service.storage.write(name, file), service.storage.write(second_name, companion) if companion else None
 
 
-def keep_model(service: Service, converted: IO[bytes]) -> Stored:
+def keep_model(service: Service, converted: IO[bytes]) -> Fingerprint:
     """It replaces a file of the same name, which mends one that was damaged."""
     stored = fingerprint(converted)
     name, draft = model_name(stored.sha256), f"{MODELS}/{secrets.token_hex(8)}.draft"
@@ -63,7 +63,7 @@ def _record(service: Service, names: list[str]) -> None:
 def _note_what_is_needed(service: Service) -> None:
     with service.sessions.begin() as session:
         files = session.execute(select(StoredFile.name, StoredFile.given_up_at)).all()
-        needed = evaluations.needed_files(session)
+        needed = retention.needed_files(session)
         for name, given_up_at in files:
             if (name in needed) == bool(given_up_at):
                 since = None if name in needed else now()

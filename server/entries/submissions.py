@@ -1,11 +1,10 @@
-"""Accepting a submission."""
+"""Accepting a submission as a new entry, with its first evaluation."""
 
 import hashlib
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from pathlib import PureWindowsPath
 from typing import IO, NamedTuple
@@ -18,15 +17,15 @@ from lcabench.benchmark.results.document import Status
 from lcabench.server.accounts import quotas
 from lcabench.server.db.accounts import User
 from lcabench.server.db.base import new_id
-from lcabench.server.db.entries import Evaluation
+from lcabench.server.db.entries import Entry, Evaluation
 from lcabench.server.entries import evaluations, stored_files
 from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import ConflictError, ForbiddenError, blaming
+from lcabench.server.errors import ForbiddenError, blaming
 from lcabench.server.service import Service
-from lcabench.server.storage import Stored
 
 RELEASE = version("lcabench")
 UPLOAD_COLUMNS = ("track", "settings", "file_sha256", "file_bytes", "stored_bytes")
+NO_STYLE = -1  # a preview is never plotted
 
 Start = Callable[[Session, Evaluation], None]
 
@@ -40,6 +39,13 @@ class Upload:
     companion: IO[bytes] | None = None
 
 
+class Scope(NamedTuple):
+    """What an evaluation measures. An entry has at most one evaluation of each."""
+
+    protocol: str
+    profile: str
+
+
 class Accepted(NamedTuple):
     evaluation: Evaluation
     new: bool  # False if the same request had been accepted before
@@ -49,95 +55,66 @@ def submit(
     service: Service,
     owner: User,
     upload: Upload,
-    profile: str,
+    scope: Scope,
     details: Details,
     preview: bool = False,
     start: Start = evaluations.queue_inspection,
 ) -> Accepted:
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
-    evaluation = draft(owner, profile, details, plain_file_name(upload.file_name), preview)
-    evaluation.track, evaluation.settings = upload.track, upload.settings
+    evaluation = draft(owner, scope, details, plain_file_name(upload.file_name), preview)
+    entry = evaluation.entry
+    entry.track, entry.settings = upload.track, upload.settings
     with blaming("track"):
         evaluations.installed_track(evaluation)
     with ExitStack() as unless_new:
-        unless_new.callback(service.storage.discard_upload, evaluation.id)
-        file, companion = stored_files.keep_upload(service, evaluation.id, upload.file, upload.companion)
-        evaluation.file_sha256, evaluation.file_bytes = file
-        evaluation.stored_bytes = file.size + (companion.size if companion else 0)
+        unless_new.callback(service.storage.discard_upload, entry.id)
+        file, companion = stored_files.keep_upload(service, entry.id, upload.file, upload.companion)
+        entry.file_sha256, entry.file_bytes = file
+        entry.stored_bytes = file.size + (companion.size if companion else 0)
         # Another release may read the same file otherwise, so sending it to that one is a new request.
         accepted = accept(service, evaluation, [file.sha256, companion, RELEASE], start, uploaded=True)
         if accepted.new:
             unless_new.pop_all()
-        elif (weights := accepted.evaluation.converted_sha256) and not service.storage.has_intact_model(weights):
-            _read_again(service, owner, evaluation)
+        elif (weights := accepted.evaluation.entry.converted_sha256) and not service.storage.has_intact_model(weights):
+            _read_again(service, owner, scope, entry)
             unless_new.pop_all()
     return accepted
 
 
-def _read_again(service: Service, owner: User, repeated: Evaluation) -> None:
+def _read_again(service: Service, owner: User, scope: Scope, repeated: Entry) -> None:
     """Queue a repeated upload as a preview. No list shows it, and reading it puts its model back in the storage."""
-    preview = draft(owner, repeated.profile, Details(), repeated.file_name, preview=True)
+    preview = draft(owner, scope, Details(), repeated.file_name, preview=True)
     for name in ("id", *UPLOAD_COLUMNS):
-        setattr(preview, name, getattr(repeated, name))
+        setattr(preview.entry, name, getattr(repeated, name))
+    preview.id = repeated.id
     accept(service, preview, [preview.id], evaluations.queue_inspection, uploaded=False)
-
-
-def resubmit(service: Service, owner: User, source: Evaluation, profile: str, details: Details) -> Accepted:
-    """Evaluate a model that has been read already: a previewed one, or an entry under another profile."""
-    evaluations.require_weights(source)
-    if source.inspection is None or source.converted_sha256 is None:
-        raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
-    evaluations.installed_track(source)
-    evaluation = draft(owner, profile, details, source.file_name, preview=False)
-    inherited = set(UPLOAD_COLUMNS)
-    if not source.preview:  # so a private model stays private, and extra data stays declared, unless the request says
-        inherited |= {"style", "public", "extra_data"} - details.given().keys()
-    for name in inherited:
-        setattr(evaluation, name, getattr(source, name))
-    converted = Stored(source.converted_sha256, source.stored_bytes)
-    start = partial(evaluations.record_inspection, found=source.inspection, converted=converted)
-    return accept(service, evaluation, [source.model_hash], start, uploaded=False)
-
-
-def amend(evaluation: Evaluation, details: Details) -> None:
-    """Take the details that were given, and leave the others."""
-    for name, value in details.given().items():
-        setattr(evaluation, name, value)
-    evaluation.name = evaluation.name or evaluation.file_name
-    evaluation.public &= not evaluation.preview
-    evaluation.request_hash = None  # it is no longer what that request asked for
 
 
 def plain_file_name(sent: str) -> str:
     return one_line(PureWindowsPath(sent).name)[:MAX_NAME_LENGTH] or "checkpoint"
 
 
-def draft(owner: User, profile: str, details: Details, file_name: str, preview: bool) -> Evaluation:
+def draft(owner: User, scope: Scope, details: Details, file_name: str, preview: bool) -> Evaluation:
+    """A new entry's first evaluation. The two have the same id."""
     fields = details.model_dump(include=set(Details.model_fields))
     fields |= {"name": details.name or file_name, "public": details.public and not preview}
-    return Evaluation(id=new_id(), owner_id=owner.id, profile=profile, file_name=file_name, preview=preview, **fields)
+    entry = Entry(id=new_id(), owner_id=owner.id, file_name=file_name, preview=preview, **fields)
+    return Evaluation(id=entry.id, entry=entry, **scope._asdict())
 
 
 def accept(
-    service: Service,
-    evaluation: Evaluation,
-    content: list[object],
-    start: Start,
-    *,
-    uploaded: bool,
+    service: Service, evaluation: Evaluation, content: list[object], start: Start, *, uploaded: bool
 ) -> Accepted:
     """Insert a draft and `start` it, in one transaction, unless the same `content` was sent so before."""
-    asked = ("owner_id", "track", "profile", "settings", "preview", *Details.model_fields)
-    request = json.dumps([content, *(getattr(evaluation, name) for name in asked)], sort_keys=True)
+    entry = evaluation.entry
+    asked = [getattr(entry, name) for name in ("owner_id", "track", "settings", "preview", *Details.model_fields)]
+    request = json.dumps([content, evaluation.protocol, evaluation.profile, asked], sort_keys=True)
     evaluation.request_hash = request_hash = hashlib.sha256(request.encode()).hexdigest()
     try:
         with service.sessions.begin() as session:
             _insert(session, evaluation)
             start(session, evaluation)
-            quotas.enforce(session, service.settings, evaluation.owner_id, uploaded=uploaded)
-            # An upload can take long. The quota's check has locked the owner's row, so this holds until the commit.
-            if session.scalar(select(User.disabled).filter_by(id=evaluation.owner_id)):
-                raise ForbiddenError("Your account has been disabled.")
+            admit(session, service, entry.owner_id, uploaded=uploaded)
     except IntegrityError:
         with service.sessions() as session:
             earlier = session.scalar(select(Evaluation).where(Evaluation.request_hash == request_hash))
@@ -149,10 +126,18 @@ def accept(
     return Accepted(evaluation, new=True)
 
 
+def admit(session: Session, service: Service, owner_id: int, *, uploaded: bool = False) -> None:
+    """Refuse a transaction that adds work, unless its owner may have that work."""
+    quotas.enforce(session, service.settings, owner_id, uploaded=uploaded)
+    # An upload can take long. The quota's check has locked the owner's row, so this holds until the commit.
+    if session.scalar(select(User.disabled).filter_by(id=owner_id)):
+        raise ForbiddenError("The owner's account has been disabled.")
+
+
 def _insert(session: Session, evaluation: Evaluation) -> None:
-    if evaluation.style is None:
-        next_style = func.coalesce(func.max(Evaluation.style) + 1, 0)
-        evaluation.style = -1 if evaluation.preview else session.execute(select(next_style)).scalar_one()
+    if (entry := evaluation.entry).style is None:
+        next_style = func.coalesce(func.max(Entry.style) + 1, 0)
+        entry.style = NO_STYLE if entry.preview else session.execute(select(next_style)).scalar_one()
     _allow_roll_back(session, evaluation)
     session.add(evaluation)
     session.flush()
@@ -161,11 +146,11 @@ def _insert(session: Session, evaluation: Evaluation) -> None:
 def _allow_roll_back(session: Session, evaluation: Evaluation) -> None:
     """Once a name has moved on, sending a finished entry's request again is no retry: it takes the name back."""
     earlier = session.scalar(select(Evaluation).filter_by(request_hash=evaluation.request_hash, status=Status.DONE))
-    if earlier is None or earlier.preview:
+    if earlier is None or (entry := earlier.entry).preview:
         return
-    namesakes = select(Evaluation).filter_by(owner_id=earlier.owner_id, name=earlier.name, track=earlier.track)
-    latest = session.scalars(namesakes.where(~Evaluation.preview).order_by(Evaluation.created_at.desc()).limit(1)).one()
-    same_model = (latest.file_sha256, latest.settings) == (earlier.file_sha256, earlier.settings)
-    if not same_model or latest.status in (Status.FAILED, Status.CANCELLED):
+    namesakes = select(Entry).filter_by(owner_id=entry.owner_id, name=entry.name, track=entry.track, preview=False)
+    latest = session.scalars(namesakes.order_by(Entry.created_at.desc()).limit(1)).one()
+    same_model = (latest.file_sha256, latest.settings) == (entry.file_sha256, entry.settings)
+    if not same_model or latest.evaluations[0].status in evaluations.STOPPED:
         earlier.request_hash = None
         session.flush()

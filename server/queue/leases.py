@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.results.document import Status
 from lcabench.server.db.accounts import User
 from lcabench.server.db.connection import Clock
-from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
+from lcabench.server.db.entries import INSPECTION, Entry, Evaluation, Job, JobState
 from lcabench.server.entries import evaluations
 from lcabench.server.errors import NotFoundError
 from lcabench.server.queue import worker_pool
@@ -40,7 +40,7 @@ class Lease:
 
 def turn_order(prefer: str | None = None) -> list[SQLColumnExpression[Any]]:
     """Among one user's evaluations: inspections and those with no results, then the warm one, then the longest wait."""
-    fresh = [Evaluation.model_hash.is_not(None), Evaluation.served_at > 0]
+    fresh = [Entry.model_hash.is_not(None), Evaluation.served_at > 0]
     return [*fresh, Evaluation.id != (prefer or ""), Evaluation.served_at, Evaluation.created_at]
 
 
@@ -49,11 +49,11 @@ def claim(
 ) -> Lease | None:
     """Lease the next job whose hash is among `hashes`, or one whose dataset no worker has downloaded yet."""
     with service.sessions() as session:
-        unheld = and_(worker_pool.obtainable(), Job.family_hash.not_in(worker_pool.held_hashes(session)))
-        to_download = unheld if may_download else false()
+        to_download = worker_pool.obtainable(session) if may_download else false()
         claimable = and_(Job.state == JobState.WAITING, or_(Job.family_hash.in_(hashes), to_download))
         for evaluation_id in _candidates(session, claimable, prefer):
-            first = select(Job.id).where(Job.evaluation_id == evaluation_id, claimable).order_by(Job.id).limit(1)
+            first = select(Job.id).where(Job.evaluation_id == evaluation_id, claimable)
+            first = first.order_by(Job.depth, Job.id).limit(1)
             job = session.scalar(
                 update(Job)
                 .where(Job.id == first.with_for_update(skip_locked=True).scalar_subquery())
@@ -86,7 +86,7 @@ def holding(service: Service, lease: Lease) -> Iterator[tuple[Session, Evaluatio
         yield session, evaluation, job
         session.flush()  # first, so that the owner's row, which their other jobs need too, is locked only briefly
         yields_until = Clock() + (time.monotonic() - lease.started)
-        session.execute(update(User).filter_by(id=evaluation.owner_id).values(yields_until=yields_until))
+        session.execute(update(User).filter_by(id=evaluation.entry.owner_id).values(yields_until=yields_until))
 
 
 def say(service: Service, lease: Lease, activity: str | None) -> None:
@@ -111,10 +111,11 @@ def expired(session: Session) -> list[Lease]:
 
 def _candidates(session: Session, claimable: ColumnElement[bool], prefer: str | None) -> Iterator[str]:
     """Evaluations with work, best first, until none is left. The user who holds the fewest workers goes first."""
-    leased = select(Evaluation.owner_id, func.count().label("jobs")).join(Job).where(Job.state == JobState.LEASED)
-    shares = leased.group_by(Evaluation.owner_id).subquery()
+    leased = select(Entry.owner_id, func.count().label("jobs")).join(Evaluation).join(Job)
+    shares = leased.where(Job.state == JobState.LEASED).group_by(Entry.owner_id).subquery()
     turns = (
         select(Evaluation.id)
+        .join(Entry)
         .join(User)
         .outerjoin(shares, shares.c.owner_id == User.id)
         .where(evaluations.ACTIVE, exists().where(Job.evaluation_id == Evaluation.id, claimable))

@@ -11,8 +11,8 @@ from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.results.document import Status
 from lcabench.server.db.accounts import User
 from lcabench.server.db.base import now
-from lcabench.server.db.entries import Evaluation, Job, JobState
-from lcabench.server.db.workers import Worker
+from lcabench.server.db.entries import Entry, Evaluation, Job, JobState
+from lcabench.server.db.workers import WorkerRow
 from lcabench.server.entries.access import visible_to
 from lcabench.server.queue import worker_pool
 
@@ -55,15 +55,16 @@ class ServiceStatus(BaseModel):
 
 
 def status(session: Session, user: User | None) -> ServiceStatus:
-    by_status = select(Evaluation.status, func.count()).where(~Evaluation.preview).group_by(Evaluation.status)
+    by_status = select(Evaluation.status, func.count()).join(Entry).where(~Entry.preview).group_by(Evaluation.status)
     failed = [Evaluation.status == Status.FAILED, Evaluation.finished_at > now() - FAILURE_WINDOW]
     latest = (
-        select(*(getattr(Evaluation, name) for name in Failure.model_fields))
-        .where(*failed, visible_to(user), ~Evaluation.preview)
+        select(Evaluation.id, Entry.name, Evaluation.error, Evaluation.refused, Evaluation.finished_at)
+        .join_from(Evaluation, Entry)
+        .where(*failed, visible_to(user), ~Entry.preview)
         .order_by(Evaluation.finished_at.desc())
         .limit(SHOWN_FAILURES)
     )
-    workers = session.scalars(select(Worker).where(worker_pool.ALIVE).order_by(Worker.id))
+    workers = session.scalars(select(WorkerRow).where(worker_pool.ALIVE).order_by(WorkerRow.id))
     return ServiceStatus(
         workers=[_describe(worker, named=bool(user and user.admin)) for worker in workers],
         queue=_queue(session),
@@ -73,7 +74,7 @@ def status(session: Session, user: User | None) -> ServiceStatus:
     )
 
 
-def _describe(worker: Worker, named: bool) -> RunningWorker:
+def _describe(worker: WorkerRow, named: bool) -> RunningWorker:
     tracks = [name for name, track in all_tracks().items() if datasets.digest(track) in worker.hashes]
     return RunningWorker(name=worker.id if named else None, device=worker.device, busy=worker.busy, tracks=tracks)
 

@@ -7,20 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, func, or_, select, update
+from sqlalchemy import delete, exists, func, select, tuple_, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import Track, all_tracks, title_of
+from lcabench.benchmark.data.tracks import all_tracks, title_of
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
+from lcabench.benchmark.protocols.registry import all_protocols
 from lcabench.benchmark.results.document import Status
 from lcabench.server.accounts import invitations, tokens
 from lcabench.server.db.base import now
-from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
-from lcabench.server.db.workers import Worker
+from lcabench.server.db.entries import INSPECTION, Entry, Evaluation, Job, JobState
+from lcabench.server.db.workers import WorkerRow
 from lcabench.server.entries import evaluations, stored_files
+from lcabench.server.errors import NotFoundError
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.service import Service
 from lcabench.server.storage import StorageError
@@ -69,28 +70,34 @@ def requeue_expired(service: Service) -> None:
 
 def rerun_outdated(service: Service) -> None:
     """Run a family again where its hash has changed, as when the official CIFAR-10-C arrives."""
-    for track in all_tracks().values():
-        with service.sessions() as session:
-            ids = _outdated(session, track) if track.test_size else []
-        for evaluation_id in ids:
-            with service.sessions.begin() as session:
-                if (evaluation := evaluations.lock(session, evaluation_id)).status in ALIVE:
-                    evaluations.catch_up(session, evaluation)
+    with service.sessions() as session:
+        ids = list(_outdated(session))
+    for evaluation_id in ids:
+        with suppress(NotFoundError), service.sessions.begin() as session:
+            if (evaluation := evaluations.lock(session, evaluation_id)).status in ALIVE:
+                evaluations.catch_up(session, evaluation)
 
 
-def _outdated(session: Session, track: Track) -> list[str]:
+def _outdated(session: Session) -> Iterator[str]:
     """Those under another hash, except finished ones whose models no longer fit: an own track's classes can change."""
-    outdated = (
-        Evaluation.track == track.name,
-        Evaluation.protocol_hash != Plan.of(track, DEFAULT_PROTOCOL.default_profile).protocol_hash,
+    tracks, protocols = {name: track for name, track in all_tracks().items() if track.test_size}, all_protocols()
+    kind = (Entry.track, Evaluation.protocol, Evaluation.profile, Evaluation.protocol_hash)
+    # An import may have come without its weights.
+    runnable = (
         Evaluation.status.in_(ALIVE),
-        Evaluation.converted_sha256.is_not(None),  # an import may have come without its weights
+        Evaluation.protocol_hash.is_not(None),
+        Entry.converted_sha256.is_not(None),
     )
-    one_of_each = select(func.min(Evaluation.id)).where(*outdated).group_by(Evaluation.protocol_hash)
-    plans = session.execute(select(Evaluation.protocol_hash, Evaluation.plan).where(Evaluation.id.in_(one_of_each)))
-    fitting = [digest for digest, plan in plans if plan and plan.fits(track)]
-    to_change = or_(Evaluation.protocol_hash.in_(fitting), Evaluation.status == Status.RUNNING)
-    return list(session.scalars(select(Evaluation.id).where(*outdated, to_change)))
+    one_of_each = select(*kind, func.min(Evaluation.id)).join_from(Evaluation, Entry).where(*runnable).group_by(*kind)
+    for track, protocol, profile, digest, example in session.execute(one_of_each).all():
+        offered = track in tracks and protocol in protocols and profile in protocols[protocol].profiles
+        if offered and digest != Plan.of(tracks[track], profile, protocol=protocol).protocol_hash:
+            plan = session.scalar(select(Evaluation.plan).filter_by(id=example))
+            alike = (
+                select(Evaluation.id).join(Entry).where(*runnable, tuple_(*kind) == (track, protocol, profile, digest))
+            )
+            fits = plan is not None and plan.fits(tracks[track])
+            yield from session.scalars(alike if fits else alike.where(Evaluation.status == Status.RUNNING))
 
 
 def redirect_inspections(service: Service) -> None:
@@ -98,8 +105,10 @@ def redirect_inspections(service: Service) -> None:
     digests = {track.name: datasets.digest(track) for track in all_tracks().values() if track.edition}
     waiting = (Job.family == INSPECTION, Job.state == JobState.WAITING)
     with service.sessions.begin() as session:
-        jobs = select(Job.id, Job.family_hash, Evaluation.track).join(Evaluation).where(*waiting)
-        for job_id, digest, track in session.execute(jobs.where(Evaluation.track.in_(digests))).all():
+        jobs = (
+            select(Job.id, Job.family_hash, Entry.track).select_from(Job).join(Evaluation).join(Entry).where(*waiting)
+        )
+        for job_id, digest, track in session.execute(jobs.where(Entry.track.in_(digests))).all():
             if digest != digests[track]:
                 session.execute(update(Job).where(Job.id == job_id, *waiting).values(family_hash=digests[track]))
 
@@ -109,7 +118,7 @@ def end_removed(service: Service) -> None:
     removals = {name: datasets.removed_at(track) for name, track in all_tracks().items() if track.test_size}
     with service.sessions() as session:
         stranded = exists().where(Job.evaluation_id == Evaluation.id, worker_pool.stranded(session))
-        columns = select(Evaluation.id, Evaluation.track, Evaluation.created_at)
+        columns = select(Evaluation.id, Entry.track, Evaluation.created_at).join_from(Evaluation, Entry)
         stuck = session.execute(columns.where(evaluations.ACTIVE, stranded)).all()
     for evaluation_id, track, created_at in stuck:
         if created_at.timestamp() < removals.get(track, math.inf):
@@ -125,8 +134,8 @@ def tidy(service: Service) -> None:
     with service.sessions.begin() as session:
         tokens.delete_expired(session)
         invitations.delete_closed(session)
-        session.execute(delete(Worker).where(~worker_pool.ALIVE))
-        session.execute(delete(Evaluation).where(Evaluation.preview, Evaluation.created_at < now() - PREVIEW_LIFETIME))
+        session.execute(delete(WorkerRow).where(~worker_pool.ALIVE))
+        session.execute(delete(Entry).where(Entry.preview, Entry.created_at < now() - PREVIEW_LIFETIME))
     service.broker.prune()
 
 

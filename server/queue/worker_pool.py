@@ -1,19 +1,20 @@
 """The running workers, and the data that each one holds."""
 
 from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, and_, delete, exists, func, select
+from sqlalchemy import ColumnElement, and_, delete, exists, false, func, or_, select
 from sqlalchemy.orm import Session
 
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import FIXED, Track
 from lcabench.benchmark.protocols.hashes import current_hashes
 from lcabench.server.db.connection import Clock
-from lcabench.server.db.entries import Job, JobState
-from lcabench.server.db.workers import Worker
+from lcabench.server.db.entries import INSPECTION, Evaluation, Job, JobState
+from lcabench.server.db.workers import WorkerRow
 from lcabench.server.service import Service
 
-ALIVE = Worker.alive_until > Clock()
+ALIVE = WorkerRow.alive_until > Clock()
 
 
 def hashes_of(tracks: Collection[Track]) -> list[str]:
@@ -21,20 +22,17 @@ def hashes_of(tracks: Collection[Track]) -> list[str]:
     return [*map(datasets.digest, tracks), *(digest for track in tracks for digest in current_hashes(track))]
 
 
-def obtainable() -> ColumnElement[bool]:
-    """Selects the jobs on the datasets that download themselves. Any of them may be the first to need one."""
-    return Job.family_hash.in_(hashes_of(FIXED.values()))
-
-
 def announce(service: Service, worker_id: str, *, busy: bool, device: str, hashes: Iterable[str]) -> None:
     alive_until = Clock() + service.settings.lease_seconds
     with service.sessions.begin() as session:
-        session.merge(Worker(id=worker_id, busy=busy, device=device, hashes=" ".join(hashes), alive_until=alive_until))
+        session.merge(
+            WorkerRow(id=worker_id, busy=busy, device=device, hashes=" ".join(hashes), alive_until=alive_until)
+        )
 
 
 def retire(service: Service, worker_id: str) -> None:
     with service.sessions.begin() as session:
-        session.execute(delete(Worker).where(Worker.id == worker_id))
+        session.execute(delete(WorkerRow).where(WorkerRow.id == worker_id))
 
 
 def live_workers(session: Session, *conditions: ColumnElement[bool]) -> int:
@@ -43,17 +41,32 @@ def live_workers(session: Session, *conditions: ColumnElement[bool]) -> int:
 
 def held_hashes(session: Session) -> set[str]:
     return {
-        each for hashes in session.scalars(select(Worker.hashes).where(ALIVE).distinct()) for each in hashes.split()
+        each for hashes in session.scalars(select(WorkerRow.hashes).where(ALIVE).distinct()) for each in hashes.split()
     }
+
+
+def obtainable(session: Session) -> ColumnElement[bool]:
+    """Selects the jobs for which a worker would download a dataset, which it does only if no other holds it."""
+    held = held_hashes(session)
+    return or_(false(), *(_may_download(track) for track in FIXED.values() if datasets.digest(track) not in held))
+
+
+def _may_download(track: Track) -> ColumnElement[bool]:
+    """An import has had no inspection, so a shard can be the first to need the data. None undoes its removal."""
+    needs_it = Job.family_hash.in_(hashes_of([track]))
+    if not (removed_at := datasets.removed_at(track)):
+        return needs_it
+    since = select(Evaluation.id).where(Evaluation.created_at > datetime.fromtimestamp(removed_at, UTC))
+    return and_(needs_it, or_(Job.family == INSPECTION, Job.evaluation_id.in_(since)))
 
 
 def stranded(session: Session) -> ColumnElement[bool]:
     """Selects the waiting jobs whose data no running worker holds, or can get."""
-    return and_(Job.state == JobState.WAITING, ~obtainable(), Job.family_hash.not_in(held_hashes(session)))
+    return and_(Job.state == JobState.WAITING, ~obtainable(session), Job.family_hash.not_in(held_hashes(session)))
 
 
 def wake_idle_workers(service: Service) -> None:
     with service.sessions() as session:
         waiting = session.scalar(select(exists().where(Job.state == JobState.WAITING)))
-        idle = live_workers(session, ~Worker.busy) if waiting else 0
+        idle = live_workers(session, ~WorkerRow.busy) if waiting else 0
     service.broker.wake(idle)

@@ -11,11 +11,12 @@ from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.migrations.upgrade import alembic_config, upgrade
 from lcabench.server.db.entries import LoadedReference
 from lcabench.server.db.storage import StoredFile
-from lcabench.server.entries import evaluations
+from lcabench.server.entries import retention
 from lcabench.server.queue import sweeper
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
-from tests.serving import API, claim, client_for
+from tests.backends import follow_inserted_ids
+from tests.serving import API, client_for, simulate
 
 # The rows that the first release wrote for one finished entry and a snapshot, and what its API then answered.
 RELEASED = json.loads(Path(__file__).with_name("database_at_0001.json").read_text())
@@ -35,6 +36,7 @@ def restore(engine):
                     if row[column.name] is not None
                 }
                 connection.execute(insert(table), values)
+        follow_inserted_ids(connection, "users", "jobs")
 
 
 def test_the_migrations_build_exactly_the_tables_and_can_run_twice(service):
@@ -49,7 +51,7 @@ def test_an_older_database_takes_charge_of_its_files_and_queues_no_example_again
             connection.execute(text("UPDATE users SET name = 'lcabench' WHERE name = 'owner'"))
         upgrade(service.engine)
         with service.sessions() as session:
-            assert set(session.scalars(select(StoredFile.name))) == evaluations.needed_files(session) != set()
+            assert set(session.scalars(select(StoredFile.name))) == retention.needed_files(session) != set()
             assert set(session.scalars(select(LoadedReference.name))) == {f"example {name}" for name in EXAMPLES}
 
 
@@ -57,20 +59,18 @@ def test_a_database_of_the_first_release_opens_whole(backend):
     with closing(Service(Settings(**backend))) as service:
         restore(service.engine)
         upgrade(service.engine)
-        sweeper.rerun_outdated(service)
-        assert claim(service) is None
-
         owner, served = client_for(service, "owner"), RELEASED["served"]
         document = owner.get(f"{API}/{served['id']}").json()
-        document["overall"] = document["scores"]["overall"]
-        assert {key: document[key] for key in served} == served
+        assert all(document[key] == served[key] for key in served.keys() - {"overall"})
         counts = [row | {"evaluation_id": served["id"]} for row in document["results"]]
         assert len(counts) == len(RELEASED["tables"]["results"])
         assert all(row in counts for row in RELEASED["tables"]["results"])
 
         snapshot = f"/snapshots/{RELEASED['tables']['snapshots'][0]['id']}"
-        today = owner.get("/api/v1/leaderboard?track=digits&profile=smoke").json()
-        for board in (today, owner.get(f"/api/v1{snapshot}").json()["board"]):
-            assert [(each["id"], each["overall"]) for each in board["entries"]] == [(served["id"], served["overall"])]
+        sweeper.rerun_outdated(service)
+        simulate(service)
+        (today,) = owner.get("/api/v1/leaderboard?track=digits&profile=smoke").json()["entries"]
+        (then,) = owner.get(f"/api/v1{snapshot}").json()["board"]["entries"]
+        assert (today["id"], then["id"], then["overall"]) == (served["id"], served["id"], served["overall"])
         for address in ("/", "/models", f"/models/{served['id']}", snapshot, f"{API}/{served['id']}/export.json"):
             assert served["name"] in owner.get(address).raise_for_status().text, address

@@ -259,6 +259,8 @@ def main():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(base_url=served.url)
         page.goto(served.link)
+        page.get_by_role("button", name="Sign in as admin").click()
+        page.get_by_role("button", name="Sign out").wait_for()
         inspecting(timings, page, bare_state_dicts(folder))
         with timings.in_its_home(), closing(Service(Settings())) as service:
             evaluating_on_the_service(timings, page, service, on_small_tracks(folder))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import subprocess
 import tempfile
 import time
@@ -13,12 +12,20 @@ from statistics import median
 import numpy as np
 from sqlalchemy import insert, select
 
-from lcabench.server.db.entries import RANKED_SCORES, Evaluation
+from lcabench.server.db.entries import ScoreRow
 from tests.backends import embedded, eventually, opened
-from tests.serving import RESNET, Served, client_for, entry, submit
+from tests.serving import RESNET, Served, client_for, copy_entry, entry, submit
 from tests.speed.workload import checkpoint
 
-BOARD_PATHS = ("/?", "/?sort=pgd&", "/?search=model+7&", "/api/v1/leaderboard?", "/api/v1/leaderboard?sort=pgd&")
+BOARD_PATHS = (
+    "/?",
+    "/?sort=pgd&",
+    "/?sort=audit&",
+    "/?sort=name&",
+    "/?search=model+7&",
+    "/api/v1/leaderboard?",
+    "/api/v1/leaderboard?sort=pgd&",
+)
 
 
 def seconds_of(call):
@@ -73,20 +80,22 @@ def with_more_samples(served, path):
 def with_more_models(folder):
     with opened(embedded(folder)) as service:
         client, random, timings = client_for(service, "owner"), np.random.default_rng(0), []
-        entry(service, client, "model", 0.5, profile="quick")
+        first = entry(service, client, "model", 0.5, profile="quick")
         with service.sessions() as session:
-            row = session.execute(select(Evaluation.__table__)).one()._asdict() | {"request_hash": None}
+            rows = [row._asdict() for row in session.execute(select(ScoreRow.__table__))]
         for start, stop in ((1, 100), (100, 10_000)):
             with service.sessions.begin() as session:
-                for number in range(start, stop):
-                    scores = dict(zip(RANKED_SCORES, random.random(len(RANKED_SCORES)).tolist(), strict=True))
-                    session.execute(
-                        insert(Evaluation), [row | scores | {"id": secrets.token_hex(8), "name": f"model {number}"}]
-                    )
+                ids = copy_entry(session, first, [{"name": f"model {number}"} for number in range(start, stop)])
+                session.execute(insert(ScoreRow), [scored(row, each, random.random()) for each in ids for row in rows])
             addresses = [f"{path}track=digits&profile=quick" for path in BOARD_PATHS]
             timings.append([median_seconds(client, address) for address in addresses])
     for path, few, many in zip(BOARD_PATHS, *timings, strict=True):
         print(f"{path[:-1]}: {1000 * few:.0f} ms with 100 models, {many / few:.1f}x that with 10,000 (goal 3x)")
+
+
+def scored(row, evaluation_id, accuracy):
+    estimate = row["estimate"].model_copy(update={"accuracy": accuracy})
+    return row | {"evaluation_id": evaluation_id, "accuracy": accuracy, "estimate": estimate}
 
 
 def median_seconds(client, address):

@@ -23,7 +23,7 @@ def test_the_front_page_ranks_the_references(served, open_page):
     expect(page.locator("#clean-robust .scatterlayer .point")).to_have_count(len(shipped))
     page.get_by_role("link", name=shipped["resnet18"].title, exact=True).click()
     assert "lcabench train resnet18 --scale small" in page.locator("#origin").inner_text()
-    expect(page.locator("#queries-1 .js-line")).to_have_count(1)
+    expect(page.locator("#bandits-queries-1 .js-line")).to_have_count(1)
 
 
 def test_an_administrator_imports_from_the_browser(served, open_page, exported):

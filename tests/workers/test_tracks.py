@@ -14,6 +14,7 @@ from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.results.document import LcaReport, Result
 from lcabench.benchmark.results.gate import decide
 from lcabench.benchmark.results.measurements import Measurements
+from lcabench.server.db.entries import ScoreRow
 from lcabench.server.entries import evaluations
 from lcabench.server.queue import leases, sweeper
 from tests.backends import on_sqlite
@@ -145,7 +146,7 @@ def test_an_own_tracks_pictures_are_for_administrators_until_it_is_shown(service
     with service.sessions.begin() as session:
         evaluation = evaluations.lock(session, entry)
         drawn = LcaReport(sparsity=0, reconstruction_error=0, dictionary="", inputs="INPUTS", reconstructions="REBUILT")
-        evaluation.inspection = evaluation.inspection.model_copy(update={"portrait": drawn})
+        evaluation.entry.inspection = evaluation.entry.inspection.model_copy(update={"portrait": drawn})
     assert list(map(pictures, (stranger, owner, admin))) == [{False}, {False}, {True}]
     service.settings.shown_tracks = {"mine"}
     assert pictures(stranger) == {True}
@@ -164,10 +165,7 @@ def test_the_board_sorts_by_video(service, owner, work, folder):
     work()
     with service.sessions.begin() as session:
         for entry, accuracy in zip(entries, (0.5, 0.75, 0.25), strict=True):
-            evaluation = evaluations.lock(session, entry)
-            summary = evaluation.summary.model_dump()
-            summary["families"]["video"]["accuracy"] = accuracy
-            evaluation.summary = type(evaluation.summary)(**summary)
+            session.get_one(ScoreRow, (entry, "video")).accuracy = accuracy
     board = owner.get("/api/v1/leaderboard?track=mine&profile=smoke&sort=video").json()
     assert [each["name"] for each in board["entries"]] == ["b", "a", "c"]
     assert "sort=video" in owner.get("/?track=mine").text

@@ -12,7 +12,7 @@ document.addEventListener("submit", async (event) => {
   clearErrors(form);
   const [method, url] = form.dataset.api.split(" ");
   try {
-    const fields = await fieldsToSend(form);
+    const fields = fieldsToSend(form);
     const answer = await send(method, url, form.enctype === "multipart/form-data" ? fields : Object.fromEntries(fields));
     if (form.dataset.reveal) reveal(form, answer[form.dataset.reveal]);
     else if (form.dataset.then) location.assign(form.dataset.then.replace("{id}", answer?.id));
@@ -23,14 +23,10 @@ document.addEventListener("submit", async (event) => {
 });
 
 // The entry may have changed since this page was loaded, so the page's own copy of its details is never sent back.
-async function fieldsToSend(form) {
+function fieldsToSend(form) {
   const fields = fieldsOf(form);
   if ("changesOnly" in form.dataset) {
     for (const field of form.elements) if (!edited(field)) fields.delete(field.name);
-  }
-  if (form.dataset.detailsFrom) {
-    const { details } = await send("GET", form.dataset.detailsFrom);
-    for (const [name, value] of Object.entries(details)) fields.set(name, value);
   }
   return fields;
 }

@@ -54,6 +54,8 @@ document.addEventListener("click", async ({ target }) => {
   const element = target.closest(".plot");
   const figure = figureOf(element, PRINT);
   const title = { text: element.querySelector(".plot-title").innerHTML }; // escaped, as Plotly reads HTML
-  Object.assign(figure.layout, { title, showlegend: true, margin: { t: 50 } });
+  const caveats = [...element.querySelectorAll("[data-caveat]")].map((each) => `${each.dataset.caveat} ${each.innerHTML}`);
+  if (caveats.length) title.subtitle = { text: caveats.join("<br>") };
+  Object.assign(figure.layout, { title, showlegend: true, margin: { t: 50 + 20 * caveats.length } });
   Plotly.downloadImage(figure, { format, filename: element.id, width: 760, height: 440, scale: format === "png" ? 3 : 1 });
 });

@@ -88,8 +88,14 @@ function modelChanged(field) {
   if (field.name !== "set" && (chosen.length || example.value)) preview();
 }
 
+function offerProfilesOf(protocol) {
+  const options = [...form.querySelectorAll("template")].find((each) => each.dataset.protocol === protocol);
+  form.elements.profile.innerHTML = options.innerHTML;
+}
+
 form.addEventListener("input", ({ target }) => {
   if (MODEL_FIELDS.includes(target.name)) modelChanged(target);
+  if (target.name === "protocol") offerProfilesOf(target.value);
 });
 
 // Chromium reports choosing the same path again as a cancellation, though the file may hold another model by now.

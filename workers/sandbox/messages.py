@@ -39,14 +39,14 @@ class Load(BaseModel):
     converted: Path
 
 
-class Run(BaseModel):
+class RunShard(BaseModel):
     verb: Literal["run"] = "run"
     plan: Plan
     shard: Shard
     still_open: list[list[list[bool]]] | None = None
 
 
-Request = Convert | Inspect | Load | Run
+Request = Convert | Inspect | Load | RunShard
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="verb")])
 
 

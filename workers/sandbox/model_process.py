@@ -20,7 +20,7 @@ from lcabench.benchmark.models.network import Network
 from lcabench.benchmark.results.document import Inspection, LcaReport, software
 from lcabench.benchmark.runtime.home import cache_folder
 from lcabench.workers.sandbox.confinement import confine
-from lcabench.workers.sandbox.messages import REQUEST, Convert, Inspect, Load, Reply, Request, Run
+from lcabench.workers.sandbox.messages import REQUEST, Convert, Inspect, Load, Reply, Request, RunShard
 
 
 class ModelProcess:
@@ -41,7 +41,7 @@ class ModelProcess:
                     return self._convert(request)
                 case Inspect() | Load():
                     return self._load(request)
-                case Run():
+                case RunShard():
                     return self._run(request)
         except MissingDataError as error:
             return Reply(failure=str(error))
@@ -86,7 +86,7 @@ class ModelProcess:
             traceback.print_exc()
             return None
 
-    def _run(self, request: Run) -> Reply:
+    def _run(self, request: RunShard) -> Reply:
         still_open = None if request.still_open is None else np.array(request.still_open)
         measured, kept_images = run_shard(self.classifier, self.dataset, request.plan, request.shard, still_open)
         return Reply(measured=measured.pack(), kept_images=kept_images, device=self.classifier.device_name)

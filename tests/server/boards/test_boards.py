@@ -1,14 +1,21 @@
+import base64
 import csv
 import io
 import json
 import re
+import zlib
 from collections import defaultdict
+from html import unescape
 from statistics import mean
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from sqlalchemy import event
 
+from lcabench.benchmark.attacks.settings import Symptom
+from lcabench.benchmark.results.document import Result
+from lcabench.benchmark.results.packing import unpack
 from tests.backends import on_sqlite
 from tests.serving import API, entry, simulate, submit
 
@@ -54,18 +61,20 @@ def test_sorting_search_and_filters_keep_each_entrys_rank(service, board, owner,
     simulate(service, skill=0)
     assert [listed(stranger, sort="audit", order=order)[0] for order in ("asc", "desc")] == ["useless"] * 2
     row = stranger.get("/", params=SMOKE | {"search": "useless"}).text
-    assert re.findall(r'class="score">([\d.]+)<', row) == ["5", *["0.0"] * 6]
+    assert re.findall(r'class="score">([\d.]+)<', row) == ["5", *["0.0"] * 7]
 
 
 @on_sqlite
-def test_every_figure_follows_from_the_per_sample_export(board, stranger):
-    submission = board["middle"]
-    by_family, by_cell = defaultdict(list), defaultdict(int)
+def test_every_figure_follows_from_the_export(board, stranger):
+    submission, by_cell = board["middle"], defaultdict(int)
     for line in table(stranger.get(f"{API}/{submission}/outcomes.csv")):
-        by_family[line["family"]].append(int(line["correct"]))
         by_cell[line["family"], line["condition"], int(line["severity"]), int(line["seed"])] += int(line["correct"])
-    expected = {family: mean(outcomes) for family, outcomes in by_family.items()}
-    expected["overall"] = mean(expected[family] for family in ("corruption", "pgd", "bandits"))
+    export = stranger.get(f"{API}/{submission}/export.json").json()
+    recomputed = unpack(Result.model_validate(export)).scores()
+    expected = {family: score.accuracy for family, score in recomputed.families.items()}
+    expected["overall"] = mean(expected[family] for family in ("corruption", "worst_case"))
+    survey = np.frombuffer(zlib.decompress(base64.b64decode(export["survey"])), "<i2").reshape(-1, 4)
+    assert (len(survey), expected["clean"]) == (597, (survey[:, 0] == -1).mean())
 
     document = stranger.get(f"{API}/{submission}").json()
     (on_board,) = stranger.get(BOARD, params=SMOKE | {"search": "middle"}).json()["entries"]
@@ -76,7 +85,9 @@ def test_every_figure_follows_from_the_per_sample_export(board, stranger):
             assert (scores.get(name) or scores["families"][name])["accuracy"] == pytest.approx(figure)
         assert float(in_csv[name]) == pytest.approx(figure)
         assert f">{100 * figure:.1f}<" in page
-        assert f"${100 * figure:.1f}_" in latex
+        assert f"${100 * figure:.1f}{'$' if name == 'clean' else '_'}" in latex  # an exact figure has no interval
+    assert page.count(">exact<") == 1
+    assert "Overall is the mean of Corruptions and Worst case." in page
     assert f"{expected['overall']:.1%}" in stranger.get(f"{API}/{submission}/badge.svg").text
     for rows in (document["results"], table(stranger.get(f"{API}/{submission}/results.csv"))):
         found = {(r["family"], r["condition"], int(r["severity"]), int(r["seed"])): int(r["correct"]) for r in rows}
@@ -84,7 +95,7 @@ def test_every_figure_follows_from_the_per_sample_export(board, stranger):
 
     plots = stranger.get("/compare", params={"id": submission}).text
     line = json.loads(re.search(r'id="pgd-linf.*?application/json">(.*?)</script>', plots, re.DOTALL)[1])["data"][-1]
-    curve = [100 * sum(by_cell["pgd", "linf", level, seed] for seed in range(3)) / 48 for level in range(1, 6)]
+    curve = [100 * point.accuracy for point in recomputed.curves["pgd"]["linf"]]
     assert line["y"] == pytest.approx([100 * expected["clean"], *curve])
 
 
@@ -98,6 +109,37 @@ def test_comparisons_are_paired_on_the_samples_that_both_saw(service, board, own
     assert better["differences"]["overall"]["low"] > 0.3
     elsewhere = entry(service, owner, "elsewhere", 0.5, track="cifar10")
     assert "cannot be compared" in stranger.get("/compare", params={"id": [larger, elsewhere]}).text
+
+
+@on_sqlite
+def test_a_caveat_shows_beside_its_figure_everywhere(service, owner):
+    plain, flat = entry(service, owner, "plain", 0.5), submit(owner, b"flat", name="flat")
+    simulate(service, symptoms=Symptom.FLAT_OUTPUTS)
+    caveat = owner.get(f"{API}/{flat}").json()["scores"]["families"]["bandits"]["caveat"]
+    snapshot = owner.post("/api/v1/snapshots", json=SMOKE).json()["id"]
+    marks = {"/": 1, f"/snapshots/{snapshot}": 1, f"/compare?id={plain},{flat}": 2, f"/models/{plain}": 0}
+    for address, count in marks.items():
+        assert unescape(owner.get(address).text).count(f'title="{caveat}"') == count, address
+    page = unescape(owner.get(f"/models/{flat}").text)
+    plots = re.findall(r'<figure id="([\w-]+)" class="plot">(.*?)</figure>', page, re.DOTALL)
+    assert f'title="{caveat}"' in page
+    assert [key for key, plot in plots if caveat in plot] == [key for key, _ in plots if "bandits" in key] != []
+
+    rows = table(owner.get(f"{BOARD}.csv", params=SMOKE))
+    assert {row["name"]: row["bandits_caveat"] for row in rows} == {"plain": "", "flat": caveat}
+    latex = owner.get(f"{BOARD}.tex", params=SMOKE).text
+    assert (latex.count(r"$\dag{}"), rf"\dag{{}} {caveat}" in latex) == (1, True)
+
+
+@on_sqlite
+def test_two_entries_with_required_audits_compare(service, owner):
+    ids = []
+    for skill in (0.6, 0.9):
+        ids.append(submit(owner, str(skill).encode()))
+        simulate(service, skill=skill, symptoms=Symptom.ZERO_GRADIENT)
+    _, better = owner.get("/api/v1/compare", params={"id": ids}).json()
+    assert all(better["differences"][name]["low"] > 0 for name in ("overall", "audit", "full_audit"))
+    assert "Full audit" in owner.get("/compare", params={"id": ids}).raise_for_status().text
 
 
 def test_names_stay_text(service, owner):

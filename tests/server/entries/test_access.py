@@ -145,8 +145,8 @@ def test_weights_and_the_dictionary_are_the_owners_until_shared(service, owner):
         sparsity=0.9, reconstruction_error=0.1, dictionary="FILTERS", inputs="IN", reconstructions="OUT"
     )
     with service.sessions.begin() as session:
-        evaluation = evaluations.lock(session, submission)
-        evaluation.inspection = evaluation.inspection.model_copy(update={"portrait": portrait})
+        model = evaluations.lock(session, submission).entry
+        model.inspection = model.inspection.model_copy(update={"portrait": portrait})
 
     def gets(client):
         shown = client.get(f"/models/{submission}").text + client.get(f"{API}/{submission}").text

@@ -6,7 +6,6 @@ import json
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,7 +15,8 @@ from sqlalchemy import func, select, text
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.errors import MissingDataError
 from lcabench.benchmark.pretrained import references
-from lcabench.benchmark.protocols import protocol
+from lcabench.benchmark.protocols.families.corruptions import CORRUPTION
+from lcabench.benchmark.protocols.hashes import hash_on
 from lcabench.benchmark.results import result_files
 from lcabench.migrations.upgrade import alembic_config, upgrade
 from lcabench.server.db.entries import Job, JobState
@@ -58,9 +58,11 @@ def weights(exported):
 @pytest.fixture
 def revise(monkeypatch):
     def revise(family):
-        monkeypatch.setitem(protocol.FAMILIES, family.name, replace(family, revision=family.revision + 1))
+        monkeypatch.setitem(vars(family), "revision", family.revision + 1)
+        hash_on.cache_clear()
 
-    return revise
+    yield revise
+    hash_on.cache_clear()
 
 
 @pytest.mark.parametrize("symptoms", [0, 1], ids=["plain", "audited"])
@@ -149,7 +151,7 @@ def test_a_faulty_export_is_refused_with_its_cause(service, admin, document, wei
 def test_imported_outcomes_never_pass_for_measured_ones(service, owner, admin):
     file = owner.get(f"{API}/{entry(service, owner, 'model', 0.9)}/export.json").content
     imported = send(admin, file, b"model 0.9").json()["id"]
-    again = admin.post(API, data={"source": imported, "profile": "smoke"}).json()
+    again = admin.post(API, data={"source": imported, "profile": "quick"}).json()
     uploaded = admin.post(API, files={"file": b"model 0.9"}, data=SMOKE).json()["id"]
     settle(service, claim(service))
     assert (again["origin"], again["results"], admin.get(f"{API}/{uploaded}").json()["results"]) == (None, [], [])
@@ -162,9 +164,10 @@ def test_without_weights_an_entry_is_ranked_but_never_run(service, admin, docume
     assert "weights.safetensors" not in admin.get(f"/models/{imported}").text
     for answer in (admin.post(f"{API}/{imported}/audit"), admin.post(API, data={"source": imported})):
         assert "without its weights" in answer.json()["detail"]
-    revise(protocol.CORRUPTION)
+    revise(CORRUPTION)
     sweeper.rerun_outdated(service)
     assert (pending(service), admin.get(BOARD, params=SMOKE).json()["total"]) == (set(), 0)
+    assert "no current results for Corruptions." in admin.get(f"{API}/{imported}").json()["unranked"]
 
 
 @pytest.fixture
@@ -177,7 +180,7 @@ def shipped(exported, monkeypatch):
 def test_a_reference_runs_again_just_the_family_that_changed(
     service, stranger, work, shipped, document, revise, revised_first
 ):
-    steps = [lambda: load_references(service), lambda: revise(protocol.CORRUPTION)]
+    steps = [lambda: load_references(service), lambda: revise(CORRUPTION)]
     for step in reversed(steps) if revised_first else steps:
         step()
     sweeper.rerun_outdated(service)
@@ -191,7 +194,7 @@ def test_a_reference_runs_again_just_the_family_that_changed(
 @on_sqlite
 def test_a_worker_refuses_imported_weights_that_are_not_the_cards(service, admin, work, document, revise):
     document["record"]["weights_file_sha256"] = hashlib.sha256(swapped := RESNET.read_bytes()).hexdigest()
-    revise(protocol.CORRUPTION)
+    revise(CORRUPTION)
     imported = send(admin, document, swapped).json()["id"]
     work()
     assert "do not have the digest" in admin.get(f"{API}/{imported}").json()["error"]

@@ -11,7 +11,7 @@ from PIL import Image
 from sqlalchemy import func, select
 
 from lcabench.benchmark.data.preparation import add_own
-from lcabench.benchmark.protocols.protocol import PGD
+from lcabench.benchmark.protocols.families.pgd import PGD
 from lcabench.benchmark.results import kept_images
 from lcabench.benchmark.results.kept_images import KeptImage, pack_pixels
 from lcabench.server.db.entries import KeptImageRow
@@ -38,6 +38,7 @@ def test_large_samples_take_bounded_room_and_still_prove_each_break(service, emp
     def with_kept_images(session, evaluation, job, measured, _):
         family = evaluation.plan.family(job.family)
         seen = [image(cell, packed) for cell in family.cells for _ in range(3 if family.attack else 1)]
+        seen = [] if family is evaluation.plan.survey else seen
         record(session, evaluation, job, measured, seen)
 
     monkeypatch.setattr(evaluations, "record_shard", with_kept_images)
@@ -45,13 +46,13 @@ def test_large_samples_take_bounded_room_and_still_prove_each_break(service, emp
     while lease := leases.claim(service, worker_pool.hashes_of([track])):
         settle(service, lease)
     with service.sessions() as session:
-        assert session.scalar(select(func.sum(func.length(KeptImageRow.packed)))) < 27 * 2**20
+        assert session.scalar(select(func.sum(func.length(KeptImageRow.packed)))) < 45 * 2**20
 
     pictures = re.findall(r"image/png;base64,([^\"]+)", admin.get(f"/models/{submission}").text)
-    assert [Image.open(io.BytesIO(base64.b64decode(each))).size for each in pictures] == [(192, 192)] * 22
+    assert [Image.open(io.BytesIO(base64.b64decode(each))).size for each in pictures] == [(192, 192)] * 31
     monkeypatch.setattr(np, "savez_compressed", np.savez)  # noise would take seconds
     evidence = np.load(io.BytesIO(admin.get(f"{API}/{submission}/adversarial.npz").content))
-    assert len(set(zip(evidence["attack"], evidence["norm"], evidence["radius"], strict=True))) == 12
+    assert len(set(zip(evidence["attack"], evidence["norm"], evidence["radius"], strict=True))) == 21
     assert (evidence["pixels"] == pixels).all()
 
 
@@ -60,9 +61,9 @@ def test_in_whatever_order_breaks_arrive_each_keeps_a_picture_and_a_proof(shards
     shape = (1, 4, 4)
     packed, kept = pack_pixels(np.full(shape, 0.3, np.float32)), []
     for cells in shards:
-        kept = kept_images.to_keep([*kept, *(image(cell, packed) for cell in cells)], shape, fitting * len(packed))
+        kept = kept_images.to_keep([*kept, *(image(cell, packed) for cell in cells)], PGD, shape, fitting * len(packed))
     proofs = [each for each in kept if each.exact]
     for cell in {cell for cells in shards for cell in cells}:
-        assert kept_images.kept_images_at(cell, kept)[0].severity == cell.severity
-        assert kept_images.kept_images_at(cell, proofs)
+        assert kept_images.kept_images_at(PGD, cell, kept)[0].severity == cell.severity
+        assert kept_images.kept_images_at(PGD, cell, proofs)
         assert sum(each.condition == cell.condition for each in proofs) <= fitting

@@ -3,15 +3,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 from sqlalchemy import select, update
 from sqlalchemy.exc import DBAPIError
 
 from lcabench.benchmark.attacks.settings import Symptom
-from lcabench.benchmark.data import cifar10c
+from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
-from lcabench.benchmark.protocols import plan
 from lcabench.server.db.entries import Job, ResultRow
 from lcabench.server.queue import leases, sweeper, worker_pool
 from tests.backends import on_postgresql, opened
@@ -36,7 +36,7 @@ def test_the_rows_in_sql_are_the_result_documents(service, owner):
             {name: getattr(row, name) for name in document["results"][0]} for row in session.scalars(select(ResultRow))
         ]
     assert sorted(map(str, stored)) == sorted(map(str, document["results"]))
-    assert (document["status"], len(stored), {row["total"] for row in stored}) == ("done", 66, {64})
+    assert (document["status"], len(stored), {row["total"] for row in stored}) == ("done", 93, {64, 320})
 
 
 def test_a_late_worker_is_fenced_out(service, owner):
@@ -82,6 +82,19 @@ def test_attempts_are_capped_and_a_retry_goes_on(service, owner):
     assert len(ranked(owner)) == 1
 
 
+def test_a_family_that_builds_on_another_follows_close_behind_it(service, owner):
+    submit(owner, profile="full")
+    order = []
+    while lease := claim(service):
+        order.append(lease.job.shard)
+        settle(service, lease)
+    first_round = {shard.family for shard in takewhile(lambda shard: shard.start == 0, order)}
+    assert first_round == {"inspection", "survey", "clean", "corruption", "pgd", "worst_case", "bandits"}
+    for place, shard in enumerate(order):
+        attacked = {each for done in order[:place] if done.family == "pgd" for each in range(done.start, done.stop)}
+        assert shard.family != "worst_case" or attacked >= set(range(shard.start, shard.stop))
+
+
 def test_racing_workers_count_each_sample_once(service, owner):
     submissions = [submit(owner, bytes([index]), profile="full") for index in range(2)]
     with ThreadPoolExecutor(6) as pool:
@@ -108,7 +121,7 @@ def test_a_short_job_goes_ahead_of_a_long_ones_remaining_shards(service, owner):
 
 @on_postgresql
 def test_200_workers_on_1000_submissions_share_out_evenly_and_claim_no_shard_twice(service):
-    crowd(service, 1000, users=20, shards=2)
+    crowd(service, 1000, owners=20, shards=2)
     with ThreadPoolExecutor(200) as pool:
         held = list(pool.map(lambda _: claim(service), range(200)))
     assert len({lease.job.id for lease in held}) == 200
@@ -146,6 +159,8 @@ def test_work_goes_only_to_a_worker_that_holds_its_data(service, owner):
 
     worker_pool.retire(service, "holding")
     settle(service, leases.claim(service, lacking))  # nobody holds it now, so this one may download it
+    other_copy = [datasets.digest(CIFAR10)]  # as if its families had other hashes
+    worker_pool.announce(service, "lacking", busy=False, device="cpu", hashes=[*lacking, *other_copy])
     assert leases.claim(service, lacking) is None
     assert "holds its dataset" in owner.get(f"{API}/{submission}").json()["progress"]["activity"]
     assert "No running worker holds the data" in owner.get("/status").text
@@ -179,7 +194,8 @@ def test_a_larger_profile_repeats_nothing_and_another_owner_reuses_nothing(servi
 
 def test_only_the_family_whose_data_changed_runs_again(service, owner, monkeypatch):
     submission = entry(service, owner, "model", 0.6, track="cifar10")
-    before = plan.current_hashes([cifar10c.CIFAR10])
+    before = worker_pool.hashes_of([CIFAR10])
+    worker_pool.announce(service, "behind", busy=False, device="cpu", hashes=before)
     monkeypatch.setattr(cifar10c, "GENERATOR_VERSION", -1)
     assert ranked(owner, track="cifar10") == []
     sweeper.rerun_outdated(service)
@@ -194,7 +210,7 @@ def test_only_the_family_whose_data_changed_runs_again(service, owner, monkeypat
 
 def test_a_flagged_entry_is_unranked_until_its_audit_gives_the_white_box_score(service, owner):
     submission = submit(owner)
-    while (lease := claim(service)).job.family != "audit":
+    while (lease := claim(service)).job.family != "full_audit":
         settle(service, lease, skill=0.9, symptoms=Symptom.ZERO_GRADIENT)
     waiting = owner.get(f"{API}/{submission}").json()
     assert (waiting["status"], waiting["scores"]["overall"], ranked(owner)) == ("running", None, [])
@@ -206,7 +222,7 @@ def test_a_flagged_entry_is_unranked_until_its_audit_gives_the_white_box_score(s
     (listed,), done = ranked(owner), owner.get(f"{API}/{submission}").json()
     assert (listed["audit"], listed["families"]["pgd"]["accuracy"]) == ("required", 0)
     assert min(point["accuracy"] for point in done["scores"]["curves"]["pgd"]["linf"]) > 0.7
-    assert len([row for row in done["results"] if row["family"] == "audit"]) == 27
+    assert len([row for row in done["results"] if row["family"] == "full_audit"]) == 27
 
 
 @pytest.mark.parametrize("cancelled", [False, True])
