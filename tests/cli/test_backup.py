@@ -20,7 +20,7 @@ from tests.serving import API, client_for, entry, simulate, submit
 KILLED_WHILE_WRITING = """
 import os, signal, sqlite3, sys
 database = sqlite3.connect(sys.argv[1], isolation_level=None)
-database.execute("UPDATE evaluations SET name = 'after the backup'")
+database.execute("UPDATE entries SET name = 'after the backup'")
 os.kill(os.getpid(), signal.SIGKILL)
 """
 
@@ -84,7 +84,7 @@ def test_a_killed_servers_home_is_set_aside_and_its_log_is_not_replayed(archive,
 
 
 def test_a_running_service_is_not_restored_over(archive):
-    with opened({}), pytest.raises(InputError, match="Stop the server"):
+    with opened({}) as running, running.engine.connect(), pytest.raises(InputError, match="Stop the server"):
         run("restore", archive, "--replace")
 
 

@@ -61,7 +61,8 @@ def test_a_new_video_track_is_measured_shown_and_gated(service, owner, admin, wo
     }
     # Nine of the twelve clips lead by 12 levels, and the others by 120.
     assert correct.pop("corruption")[3:] == [12] * 6
-    assert correct == {"clean": [12], "video": [6], "pgd": [12, 12, 12, 12, 3], "bandits": correct["bandits"]}
+    white_box = {family: [12, 12, 12, 12, 3] for family in ("pgd", "worst_case")}
+    assert correct == {"clean": [12], "video": [6], **white_box, "bandits": correct["bandits"]}
     assert 12 >= correct["bandits"][0] > correct["bandits"][-1] >= 3
     assert not result["findings"]
 

@@ -126,7 +126,7 @@ def test_200_workers_on_1000_submissions_share_out_evenly_and_claim_no_shard_twi
         held = list(pool.map(lambda _: claim(service), range(200)))
     assert len({lease.job.id for lease in held}) == 200
     assert {lease.job.attempt for lease in held} == {1}
-    assert len({lease.evaluation.owner_id for lease in held}) == 20
+    assert len({lease.evaluation.entry.owner_id for lease in held}) == 20
 
 
 def test_users_get_equal_shares_however_much_each_has_queued(service, owner, other):
