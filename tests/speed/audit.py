@@ -9,7 +9,7 @@ from lcabench.benchmark.attacks.audit import audit
 from lcabench.benchmark.attacks.classifier import Batch
 from lcabench.benchmark.attacks.norms import Budget
 from lcabench.benchmark.checkpoints.loading import load_model
-from lcabench.benchmark.protocols.protocol import PGD
+from lcabench.benchmark.protocols.families.pgd import PGD
 from tests.speed.attacks import MEAN, STD, ResNet2B
 from tests.speed.harness import Case, Run, report
 from tests.speed.workload import Workload, checkpoint

@@ -10,7 +10,7 @@ from lcabench.benchmark.attacks.losses import log_odds_of_error
 from lcabench.benchmark.attacks.settings import BanditsSettings, Symptom
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import UCF101
-from lcabench.benchmark.protocols.protocol import BANDITS
+from lcabench.benchmark.protocols.families.bandits import BANDITS
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 from tests.media import ColourReader
 

@@ -9,7 +9,7 @@ from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.attacks.losses import cross_entropy, log_odds_of_error
 from lcabench.benchmark.attacks.norms import NORMS
 from lcabench.benchmark.attacks.pgd import pgd
-from lcabench.benchmark.protocols.protocol import PGD
+from lcabench.benchmark.protocols.families.pgd import PGD
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
 
 
