@@ -17,6 +17,8 @@ from lcabench.server.db.accounts import User
 from lcabench.web.palette import CAVEAT_MARK, style_of
 
 PLOTLY_URL = f"/vendor/plotly-{version('plotly')}.min.js"
+LEAST_OF_A_UNIT = 1.5  # so that a rounded duration is always plural
+SECONDS_STEP = 5
 HEADERS = {
     # Plotly styles its plots inline, and exports them through blob and data addresses.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -37,9 +39,9 @@ def points(change: float) -> str:
 
 def duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * length:
+        if seconds >= LEAST_OF_A_UNIT * length:
             return f"{seconds / length:.0f} {unit}"
-    return f"{max(5, 5 * round(seconds / 5))} seconds"
+    return f"{SECONDS_STEP * max(1, round(seconds / SECONDS_STEP))} seconds"
 
 
 def in_words(items: Sequence[str]) -> str:

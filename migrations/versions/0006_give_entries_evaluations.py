@@ -113,7 +113,7 @@ def _reshape_evaluations(moved: list[str]) -> None:
         table.alter_column("protocol", nullable=False)
         table.create_foreign_key(op.f("fk_evaluations_entry_id"), "entries", ["entry_id"], ["id"], ondelete="CASCADE")
         table.create_unique_constraint(op.f("uq_evaluations_entry_id"), ["entry_id", "protocol", "profile"])
-    op.create_index("ix_evaluations_board", "evaluations", ["id", "entry_id", "ranked_at"])
+    op.create_index("ix_evaluations_board", "evaluations", ["entry_id", "id"])
 
 
 def _create_scores() -> None:

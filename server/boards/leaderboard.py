@@ -126,9 +126,7 @@ def leaderboard(session: Session, selection: Selection, limit: int | None = None
     ordered = _ordered(selection, plan, key).where(*filters)
     page = session.scalars(ordered.limit(limit and limit + lead).offset(offset - lead)).all()
     rows = _rows(session, key, page, whole=limit is None)
-    counted = select(func.count()).select_from(ScoreRow).where(_on_board(key))
-    if filters:
-        counted = counted.join(Evaluation).join(Entry).where(*filters)
+    counted = select(func.count()).where(_on_board(key), *filters)
     offered = plan.rules.families_on(plan.track, plan.video)
     shown = [each.name for each in offered if each.on_board and (each.audit or each.name in plan.hashes)]
     return Leaderboard(
@@ -164,12 +162,14 @@ def _on_board(key: str, score: str = OVERALL) -> ColumnElement[bool]:
 
 
 def _filters(selection: Selection) -> list[ColumnElement[bool]]:
+    """On scores. The entries are searched in one pass of an index, which is far quicker than looking up each."""
     filters = [] if selection.extra_data == "any" else [Entry.extra_data == (selection.extra_data == "yes")]
     for word in selection.search.split():
         owners = select(User.id).where(User.name.icontains(word, autoescape=True))
         texts = (column.icontains(word, autoescape=True) for column in (Entry.name, Entry.architecture))
         filters.append(or_(*texts, Entry.owner_id.in_(owners)))
-    return filters
+    matching = select(Evaluation.id).where(Evaluation.entry_id.in_(select(Entry.id).where(*filters)))
+    return [ScoreRow.evaluation_id.in_(matching)] if filters else []
 
 
 def _ordered(selection: Selection, plan: Plan, key: str) -> Select[str]:
@@ -183,9 +183,11 @@ def _ordered(selection: Selection, plan: Plan, key: str) -> Select[str]:
         Evaluation.id,
     )
     first, *rest = (each.desc() if selection.order == "desc" else each.asc() for each in keys)
-    ids = select(ScoreRow.evaluation_id).join(Evaluation).join(Entry)
+    ids = select(ScoreRow.evaluation_id).join(Evaluation)
     if everyone_has:
         return ids.where(_on_board(key, sort)).order_by(first, *rest)
+    if sort in SORTABLE_FACTS:
+        ids = ids.join(Entry)
     return ids.where(_on_board(key)).order_by(first.nulls_last(), *rest)
 
 

@@ -71,7 +71,7 @@ class Evaluation(Base):
     __tablename__ = "evaluations"
     __table_args__ = (
         UniqueConstraint("entry_id", "protocol", "profile"),
-        Index("ix_evaluations_board", "id", "entry_id", "ranked_at"),
+        Index("ix_evaluations_board", "entry_id", "id"),  # likewise
         Index(None, "status", "served_at"),
         Index(None, "created_at"),
     )

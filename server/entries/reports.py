@@ -137,7 +137,7 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
         fraction=fraction,
         seconds_left=seconds_left,
         place_in_queue=_place_in_queue(session, evaluation),
-        activity="Waiting for a worker that holds its dataset" if stranded else evaluation.activity,
+        activity="Waiting for a worker that holds its dataset and its protocol" if stranded else evaluation.activity,
         workers=workers,
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, SQLColumnExpression, and_, exists, false, func, or_, select, update
 from sqlalchemy.orm import Session
 
+from lcabench.benchmark.protocols.registry import all_protocols
 from lcabench.benchmark.results.document import Status
 from lcabench.server.db.accounts import User
 from lcabench.server.db.connection import Clock
@@ -118,6 +119,7 @@ def _candidates(session: Session, claimable: ColumnElement[bool], prefer: str | 
         .join(Entry)
         .join(User)
         .outerjoin(shares, shares.c.owner_id == User.id)
+        .where(Evaluation.protocol.in_(all_protocols()))  # one that is not installed here can share a family with ours
         .where(evaluations.ACTIVE, exists().where(Job.evaluation_id == Evaluation.id, claimable))
         .order_by(func.coalesce(shares.c.jobs, 0), User.yields_until, *turn_order(prefer))
         .limit(CANDIDATES)

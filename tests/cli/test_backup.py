@@ -80,7 +80,7 @@ def test_a_killed_servers_home_is_set_aside_and_its_log_is_not_replayed(archive,
     assert b"newer 0.5" in files_in(aside).values()
     if not damaged:
         with closing(sqlite3.connect(aside / "lcabench.db")) as old:
-            assert old.execute("SELECT DISTINCT name FROM evaluations").fetchall() == [("after the backup",)]
+            assert old.execute("SELECT DISTINCT name FROM entries").fetchall() == [("after the backup",)]
 
 
 def test_a_running_service_is_not_restored_over(archive):

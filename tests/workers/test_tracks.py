@@ -13,7 +13,7 @@ from lcabench.benchmark.data.preparation import add_own
 from lcabench.benchmark.data.tracks import all_tracks
 from lcabench.benchmark.results.document import LcaReport, Result
 from lcabench.benchmark.results.gate import decide
-from lcabench.benchmark.results.measurements import Measurements
+from lcabench.benchmark.results.packing import unpack
 from lcabench.server.db.entries import ScoreRow
 from lcabench.server.entries import evaluations
 from lcabench.server.queue import leases, sweeper
@@ -93,7 +93,7 @@ def test_a_new_video_track_is_measured_shown_and_gated(service, owner, admin, wo
     assert "other files" in admin.post("/api/v1/imports", files={"file": ("b.json", json.dumps(exported))}).text
 
     datasets.remove("mine")  # as on a CI client, which has only the document
-    measured = Measurements.unpack(Result.model_validate(result))
+    measured = unpack(Result.model_validate(result))
     assert measured.scores().model_dump(mode="json") == result["scores"]
     assert decide(measured, measured, 2, {"video": 40}).verdict == "passed"
     assert decide(measured, None, 2, {"clean": 60}).verdict == "undecided"  # 12 independent clips would pass

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from lcabench.benchmark.attacks.settings import Symptom
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
-from lcabench.server.db.entries import Job, ResultRow
+from lcabench.server.db.entries import Evaluation, Job, ResultRow
 from lcabench.server.queue import leases, sweeper, worker_pool
 from tests.backends import on_postgresql, opened
 from tests.serving import API, claim, crowd, entry, settle, simulate, submit
@@ -168,6 +168,13 @@ def test_work_goes_only_to_a_worker_that_holds_its_data(service, owner):
     worker_pool.announce(service, "holding", busy=False, device="cpu", hashes=holding)
     assert owner.get("/api/v1/status").json()["queue"]["stranded"] == 0
     assert leases.claim(service, holding).evaluation.id == submission
+
+
+def test_a_worker_takes_no_job_of_a_protocol_that_it_lacks(service, owner):
+    submit(owner)
+    with service.sessions.begin() as session:
+        session.execute(update(Evaluation).values(protocol="elsewhere"))
+    assert claim(service) is None
 
 
 def test_cancelling_takes_the_lease_and_keeps_the_measurements(service, owner):
