@@ -80,7 +80,7 @@ def test_a_model_from_the_form_and_one_from_curl_are_ranked_compared_and_exporte
     expect(page.get_by_role("heading", name="Paired differences")).to_be_visible()
     drawn(page)
     curves = page.locator(".plot:not([id^=heatmap])")
-    assert [plot.locator(".js-line").count() for plot in curves.all()] == [2] * 9
+    assert [plot.locator(".js-line").count() for plot in curves.all()] == [2] * 11
     colours = curves.evaluate_all(
         "plots => plots.map(p => String(p.querySelector('.canvas').data.map(t => t.line?.color).filter(Boolean)))"
     )
