@@ -15,7 +15,7 @@ from lcabench import evaluate, export_model, load_model
 from lcabench.server.queue import leases
 from lcabench.server.settings import Settings
 from lcabench.workers.sandbox import model_process, processes
-from lcabench.workers.sandbox.messages import Inspect, Run
+from lcabench.workers.sandbox.messages import Inspect, RunShard
 from tests.backends import embedded, opened
 from tests.benchmark.helpers import linear_model
 from tests.serving import API, RESNET, submit
@@ -122,7 +122,7 @@ def test_a_model_that_always_crashes_or_hangs_fails_and_blocks_nobody(owner, wor
     ask, struck = processes.Process.ask, []
 
     def ask_of_a_doomed_model(process, request, watch):
-        if isinstance(request, Run):
+        if isinstance(request, RunShard):
             struck.append(request.shard)
             process._limits = Settings(max_seconds=0.2)
             process._process.send_signal(fate)

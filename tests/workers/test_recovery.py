@@ -21,7 +21,7 @@ def test_a_killed_workers_evaluation_finishes_after_a_restart(tmp_path):
 
         worker = served.spawn("worker", "--unconfined")
         document = served.finished(submission)
-        assert (document["status"], len(document["results"])) == ("done", 66)
+        assert (document["status"], len(document["results"])) == ("done", 93)
         assert {row["total"] for row in document["results"]} == {16}
         worker.terminate()
         assert worker.wait(20) == 0
