@@ -36,6 +36,7 @@ class Check(BaseModel):
     is_change: bool = Field(False, exclude=True)
     low: float
     high: float
+    caveat: str | None = Field(None, description="Why not to trust one of the two scores.")
     dropped_cells: dict[str, float] = Field({}, description="For a failed family, the cells that fell, worst first.")
 
 

@@ -58,11 +58,16 @@ class Client:
     def get(self, submission_id: str) -> Document:
         return self._call("GET", f"/submissions/{submission_id}")
 
-    def latest_own(self, name: str, track: str, other_than: str) -> Document | None:
-        """The caller's newest entry of this name, in whatever state. The list begins with the newest."""
-        search = {"name": name, "track": track, "mine": True, "limit": 2}
-        listed = self._call("GET", "/submissions", params=search)["submissions"]
-        return next((self.get(entry["id"]) for entry in listed if entry["id"] != other_than), None)
+    def latest_own(self, name: str, track: str, other_than_entry: str | None) -> Document | None:
+        """An evaluation of the caller's newest entry of this name, in whatever state."""
+        listed = self._call("GET", "/submissions", params={"name": name, "track": track, "mine": True})["submissions"]
+        return next((self.get(each["id"]) for each in listed if each["entry_id"] != other_than_entry), None)
+
+    def owns(self, submission: Document) -> bool:
+        return "Authorization" in self._http.headers and self._call("GET", "/account")["name"] == submission["owner"]
+
+    def extend(self, submission_id: str, profile: str) -> Document:
+        return self._call("POST", "/submissions", data={"source": submission_id, "profile": profile})
 
     def wait(self, submission: Document) -> Document:
         """Follow a submission to its end."""

@@ -6,14 +6,14 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from lcabench.benchmark.results.gate import Check, Decision, Verdict
 
 SHOWN_CELLS = 10
-ADVICE = "The sample is too small to tell. Use a larger profile, or allow a wider margin."
+ADVICE = "The sample is too small to tell. Evaluate both models under a larger profile, or allow a wider margin."
 
 
 def as_text(decision: Decision, subject: str) -> str:
-    lines = []
+    lines, width = [], max(len(check.score) for check in decision.checks)
     for check in decision.checks:
-        lines.append(f"{check.verdict:9}  {check.score:10}  {check.rule}: {_measured(check)}")
-        lines += [f"{'':23}{cell}" for cell in _cells(check)]
+        lines.append(f"{check.verdict:9}  {check.score:{width}}  {check.rule}: {_measured(check)}")
+        lines += [f"{'':{width + 13}}{cell}" for cell in _cells(check)]
     return "\n".join([*lines, f"Gate {decision.verdict}: {subject}", *_advice(decision)])
 
 
@@ -51,9 +51,9 @@ def as_junit(decision: Decision, subject: str) -> str:
 
 
 def _measured(check: Check) -> str:
-    if check.is_change:  # unsigned, a gain would read as the size of a drop
-        return f"changed by {check.value:+.1f} ({check.low:+.1f} to {check.high:+.1f})"
-    return f"{check.value:.1f} ({check.low:.1f} to {check.high:.1f})"
+    sign = "+" if check.is_change else ""  # unsigned, a gain would read as the size of a drop
+    figures = f"{check.value:{sign}.1f} ({check.low:{sign}.1f} to {check.high:{sign}.1f})"
+    return ("changed by " if check.is_change else "") + figures + (f". {check.caveat}" if check.caveat else "")
 
 
 def _cells(check: Check, limit: int | None = SHOWN_CELLS) -> list[str]:
