@@ -15,8 +15,8 @@ from lcabench.benchmark.results.measurements import Measurements
 from lcabench.benchmark.results.pairing import Pairing, pair
 from lcabench.benchmark.results.statistics import TAIL, Score
 
-FALSE_PASSES = 0.05
-FALSE_ALARMS = 0.04  # over all checks together; under the 5% promised, as the intervals are approximate
+WRONG_SIDE = 0.05  # the chance of putting one drop on the wrong side of the margin
+FALSE_ALARMS = 0.04  # for an equally good model, over all checks; under the 5% promised, as intervals are approximate
 LAST_LOOK = 0.7  # its share of both, when the gate may look at several profiles
 
 
@@ -65,7 +65,7 @@ def decide(
         families = [family for family in families if not family.tightens]  # those are checked through the others
         names = [name for each in families for name in (each.name, *map(each.name_of, each.headline_cells))]
         # Passing needs every check, so only failing, for which any one will do, has to share the false alarms out.
-        tails = risk_share * FALSE_PASSES, risk_share * FALSE_ALARMS / len(names)
+        tails = risk_share * WRONG_SIDE, risk_share * FALSE_ALARMS / len(names)
         checks += [_drop_check(pairing, name, max_drop, *tails) for name in names]
     if not checks:
         raise InputError("There is nothing to check. Give --baseline, --min or both.")
@@ -99,11 +99,13 @@ def _complete_pairing(model: Measurements, baseline: Measurements) -> Pairing:
     return pairing
 
 
-def _drop_check(pairing: Pairing, name: str, max_drop: float, pass_tail: float, fail_tail: float) -> Check:
+def _drop_check(pairing: Pairing, name: str, max_drop: float, tail: float, alarm_tail: float) -> Check:
     ours, theirs = _score(pairing.model, name), _score(pairing.baseline, name)
-    to_pass, to_fail = ours.minus(theirs, pass_tail), ours.minus(theirs, fail_tail)
-    # Models that agree on every sample of every cell are the same model, as far as any sample size can tell.
-    value, low, high = (0, 0, 0) if pairing.identical else (100 * to_pass.mean, 100 * to_pass.low, 100 * to_fail.high)
+    change, cautious = ours.minus(theirs, tail), ours.minus(theirs, alarm_tail)
+    # To fail, a drop must exceed the margin, and must also be beyond chance among so many checks.
+    value, low, high = 100 * change.mean, 100 * change.low, max(100 * change.high, 100 * cautious.high - max_drop)
+    if pairing.identical:  # they are the same model, as far as any number of samples can tell
+        value = low = high = 0
     verdict = _verdict(low, high, -max_drop)
     rule = f"drops at most {max_drop:g}"
     check = Check(score=name, rule=rule, verdict=verdict, value=value, is_change=True, low=low, high=high)

@@ -20,7 +20,7 @@ def gate(
     max_drop: Annotated[str, typer.Option(metavar="POINTS", help="How far any score may fall.")] = "2",
     floors: Annotated[
         list[str] | None,
-        typer.Option("--min", metavar="SCORE=PERCENT", help="Such as overall=50 or pgd:linf:8/255=20."),
+        typer.Option("--min", metavar="SCORE=PERCENT", help="Such as overall=50, or pgd:linf:8/255=20."),
     ] = None,
     extend: Annotated[bool, typer.Option(help="Have the service measure more until the sample can tell.")] = True,
     junit: Report = None,

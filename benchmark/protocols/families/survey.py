@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lcabench.benchmark.evaluation.runner import ShardRun
 
 # A distance is stored as a level: MIDDLE + STEPS * asinh(distance / FINEST), so a level is a step of about 3%.
-MIDDLE, STEPS, FINEST = 1024, 32, 1e-3
+MIDDLE, STEPS, FINEST = 1024, 32, 1e-5
 UNIT_LIMIT = 2**15  # recordings past this share a number with another, which can only widen an interval
 
 
@@ -23,15 +23,14 @@ class Column(IntEnum):
 
 
 def _measure(run: "ShardRun") -> list["Tensor"]:
-    """Each sample's distance to the decision boundary, if the model were linear: its margin over its slope."""
+    """Each sample's L-infinity distance to the decision boundary, if the model were linear: its margin over its slope."""
     import torch
 
     from lcabench.benchmark.attacks.losses import margin
-    from lcabench.benchmark.attacks.norms import L2
 
     logits, gradient = run.classifier.gradient(run.clean_batch, margin)
     margins = margin(logits, run.labels)
-    distances = (margins.abs() / L2.length(gradient).flatten()).nan_to_num(0)
+    distances = (margins.abs() / gradient.flatten(1).abs().sum(dim=1)).nan_to_num(0)
     steps = (STEPS * (distances / FINEST).asinh()).clamp(1, MIDDLE - 1).round().long()
     right = margins > 0 if run.classifier.randomised else run.correct
     recordings = torch.from_numpy(run.recordings % UNIT_LIMIT).to(run.labels)
