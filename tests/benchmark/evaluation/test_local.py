@@ -52,6 +52,15 @@ def test_a_few_samples_of_ones_own_choice_are_not_followed_by_a_pass_over_everyt
     assert Plan.of(CIFAR10, samples=64).count("survey") == Plan.of(CIFAR10, "quick").count("survey") == 10_000
 
 
+def test_a_model_with_no_gradient_is_still_measured_without_attacks():
+    model = linear_model()
+    opaque = Wrapped(model, before=lambda pixels: torch.from_numpy(pixels.numpy()))
+    ours, plain = (
+        evaluate(each, "digits", "smoke", only="clean,corruption", progress=False) for each in (opaque, model)
+    )
+    assert (ours.results, ours.scores.families["clean"]) == (plain.results, plain.scores.families["clean"])
+
+
 def test_a_loaded_model_is_evaluated_on_its_own_track(digits_resnet):
     for model in (digits_resnet, Wrapped(digits_resnet)):
         assert evaluate(model, samples=1, only="clean", progress=False).track == "digits"
