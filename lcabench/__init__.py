@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lcabench.benchmark.attacks.standalone import attack as attack
     from lcabench.benchmark.checkpoints.export import export_model as export_model
     from lcabench.benchmark.checkpoints.loading import load_model as load_model
     from lcabench.benchmark.errors import InputError as InputError
@@ -17,6 +18,7 @@ _MODULES = {
     "InputError": "errors",
     "LCAConv2d": "lca.layers",
     "LCAConv3d": "lca.layers",
+    "attack": "attacks.standalone",
     "evaluate": "evaluation.local",
     "export_model": "checkpoints.export",
     "load_model": "checkpoints.loading",

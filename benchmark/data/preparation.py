@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lcabench.benchmark.data import built_in, media, tracks
+from lcabench.benchmark.data import media, tracks
 from lcabench.benchmark.data.bit_depth import choose_whites
 from lcabench.benchmark.data.editions import EditionSource, install_files
 from lcabench.benchmark.data.files import reading
@@ -42,10 +42,6 @@ class OwnSource(EditionSource):
 
 def add_own(name: str, folder: Path, size: int | None = None, *, may_replace: bool = False) -> Added:
     return OwnSource(tracks.spelled(name)).add(folder, AddOptions(size=size, replace=may_replace))
-
-
-def add_official(name: str, folder: Path) -> Added:
-    return built_in.source(name).add(folder, AddOptions())
 
 
 def _clip_framing(options: AddOptions) -> Framing:

@@ -1,14 +1,14 @@
 """The whole protocol on one model, in this process."""
 
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+import warnings
+from collections.abc import Iterable
 
-import torch
 from torch import nn
 
-from lcabench.benchmark.attacks.classifier import Classifier, best_device
+from lcabench.benchmark.attacks.borrowing import borrowed
+from lcabench.benchmark.attacks.classifier import Classifier
+from lcabench.benchmark.checkpoints.inference.labels import hint_for
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.data.tracks import CIFAR10, Track, get_track
@@ -53,15 +53,17 @@ def evaluate(
         raise InputError(f"evaluate takes an nn.Module, not {type(model).__name__}. load_model reads one from a file.")
     families = only.split(",") if isinstance(only, str) else only
     card = getattr(model, "card", None) if isinstance(model, Network) else None
-    chosen = _track_of(model, track)
+    dataset = datasets.ensure(_track_of(model, track))
     plan = Plan.of(
-        chosen, profile, protocol=protocol, samples=samples, seeds=seeds, only=families, paper_exact=paper_exact
+        dataset.track, profile, protocol=protocol, samples=samples, seeds=seeds, only=families, paper_exact=paper_exact
     )
-    dataset = datasets.ensure(chosen)
     name = name or (card.architecture if card else type(model).__name__)
 
-    with _borrowed(model, device) as place:
+    with borrowed(model, device) as place:
         classifier = Classifier(model, dataset, place, batch_size)
+        # A loaded model has been checked against the labels already.
+        if hint := None if card else hint_for(model, dataset, place):
+            warnings.warn(hint, stacklevel=2)
         measured = measure(classifier, dataset, plan.with_audit(None), [], f"Evaluating {name}", progress)
         plan = Measurements.of(plan.with_audit(None), measured).next_plan(audit or bool(plan.audit))
         measured = measure(classifier, dataset, plan, measured, f"Auditing {name}", progress)
@@ -77,7 +79,7 @@ def evaluate(
         profile=plan.rules.profile_name(profile) if samples is None else None,
         model=card or OwnModel(architecture=type(model).__name__),
         **figures,
-        warnings=warnings_of(card, plan, classifier.randomised, figures["findings"]),
+        warnings=[*filter(None, [hint]), *warnings_of(card, plan, classifier.randomised, figures["findings"])],
         devices=[classifier.device_name],
         software=software(),
         record=record_of(measurements, classifier.randomised, classifier.seconds_per_pass, lca) if record else None,
@@ -112,18 +114,3 @@ def measure(
                 done += plan.work(shard.family) * len(shard) // plan.count(shard.family)
                 report(done, work)
     return measured
-
-
-@contextmanager
-def _borrowed(model: nn.Module, device: str | None) -> Iterator[torch.device]:
-    """Put the model in evaluation mode on the chosen device, and give it back as it came."""
-    origin = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
-    place = origin if device is None and origin.type == "cuda" else best_device(device)
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval().to(place)
-        yield place
-    finally:
-        model.to(origin)
-        for module, training in modes.items():
-            module.training = training

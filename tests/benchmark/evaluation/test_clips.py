@@ -60,7 +60,7 @@ def test_large_samples_come_in_small_calls_and_shards(tmp_path, empty_home):
     sizes = []
     write_video(tmp_path / "a.avi", solid((9, 9, 9), 12 * 20))
     (tmp_path / "wave_test_split1.txt").write_text("a.avi 2")
-    dataset = datasets.load(preparation.add_official(HMDB51.name, tmp_path).track)
+    dataset = datasets.load(datasets.add(HMDB51, tmp_path).track)
     classifier = Classifier(Noisy(), dataset, CPU, frozen=False)
     assert max(sizes) == 2
     sizes.clear()

@@ -61,6 +61,13 @@ def test_a_model_with_no_gradient_is_still_measured_without_attacks():
     assert (ours.results, ours.scores.families["clean"]) == (plain.results, plain.scores.families["clean"])
 
 
+def test_a_module_that_orders_its_classes_otherwise_gets_a_hint():
+    model = Wrapped(linear_model(), after=lambda logits: logits.roll(1, dims=1))
+    with pytest.warns(UserWarning, match="another order of the classes"):
+        result = evaluate(model, "digits", samples=2, only="clean", progress=False)
+    assert "another order of the classes" in result.warnings[0]
+
+
 def test_a_loaded_model_is_evaluated_on_its_own_track(digits_resnet):
     for model in (digits_resnet, Wrapped(digits_resnet)):
         assert evaluate(model, samples=1, only="clean", progress=False).track == "digits"

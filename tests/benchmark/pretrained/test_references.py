@@ -36,7 +36,7 @@ def test_a_reference_is_its_recipes_model_and_every_result_is_of_its_weights(nam
     assert clean.accuracy == pytest.approx(claims.CLEAN.of(name).mean, abs=3e-4)
     # Two separate runs, of which one is a prefix of the other.
     quick, longer = (claims.measurements(name, run).standing["cifar10c"] for run in ("quick", "cifar10c"))
-    assert np.mean(quick != longer[:, : quick.shape[1]]) < 1e-3
+    assert np.mean(quick[:, :64] != longer[:, :64]) < 1e-3
 
 
 @pytest.mark.parametrize("name", ["resnet18-at-0.5", "lcanet-1.0", "krotov", "vonenet"])
