@@ -2,6 +2,7 @@
 
 import json
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -121,3 +122,43 @@ def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, monkeypatch, 
     assert waiting.wait(waiting.get(submission))["status"] == "done"
     said = capsys.readouterr().err
     assert (said.count("No worker is running"), said.count("Waiting for a worker that holds its dataset")) == (1, 1)
+
+
+def gated(service, client_of_caller, monkeypatch, capsys, model, **options):
+    """The gate's exit status and decision, with simulated workers that run while it waits."""
+
+    def work(_):
+        while lease := claim(service):
+            name = client_of_caller.get(f"/submissions/{lease.evaluation.id}").json()["name"]
+            settle(service, lease, skill=SKILLS[name])
+
+    client_of_caller.base_url = client_of_caller.base_url.join("/api/v1/")
+    monkeypatch.setattr(client.httpx, "Client", lambda **_: client_of_caller)
+    monkeypatch.setattr(client.time, "sleep", work)
+    with pytest.raises(gate.typer.Exit) as ended:
+        gate.gate(model, json=True, **options)
+    return ended.value.exit_code, json.loads(capsys.readouterr().out)
+
+
+SKILLS = {"production": 0.6, "worse": 0.55, "alike": 0.602}
+
+
+@on_sqlite
+@pytest.mark.parametrize(("name", "status"), [("worse", 1), ("alike", 0)])
+def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, capsys, name, status):
+    baseline, model = (entry(service, owner, each, SKILLS[each]) for each in ("production", name))
+    run = partial(gated, service, owner, monkeypatch, capsys, model, baseline="production", max_drop="3")
+    assert run(extend=False)[0] == 4
+    assert run()[0] == status
+    profiles = [
+        [each["profile"] for each in owner.get(f"/submissions/{side}").json()["evaluations"]] for side in (model, baseline)
+    ]
+    assert profiles[0] == profiles[1]
+    assert len(profiles[0]) > 1
+
+
+@on_sqlite
+def test_the_gate_extends_nobody_elses_entry(service, owner, other, monkeypatch, capsys):
+    baseline, model = entry(service, other, "production", 0.6), entry(service, owner, "alike", 0.602)
+    assert gated(service, owner, monkeypatch, capsys, model, baseline=baseline, max_drop="3")[0] == 4
+    assert len(owner.get(f"/submissions/{model}").json()["evaluations"]) == 1

@@ -43,7 +43,7 @@ def damaged(served):
 
 
 def test_submit_waits_through_a_restart(baseline):
-    assert (baseline["status"], baseline["track"], len(baseline["results"])) == ("done", "digits", 66)
+    assert (baseline["status"], baseline["track"], len(baseline["results"])) == ("done", "digits", 93)
 
 
 def test_the_gate_passes_a_model_against_itself(served, baseline):
@@ -77,7 +77,7 @@ def test_the_gate_fails_damaged_weights_and_names_the_cells(served, baseline, da
     assert not any(live in markdown for live in ("<b>", "|@team"))
 
 
-@pytest.mark.parametrize(("floor", "status"), [("clean=50", 0), ("PGD = 99%", 1), ("overall=72", 4), ("pgd=high", 2)])
+@pytest.mark.parametrize(("floor", "status"), [("clean=50", 0), ("PGD = 99%", 1), ("overall=70", 4), ("pgd=high", 2)])
 def test_floors_on_a_result_file(served, baseline, floor, status):
     assert served.run("gate", "baseline.json", "--min", floor).returncode == status
 

@@ -56,7 +56,7 @@ def test_a_job_needs_only_the_packages_that_it_installs(served, lines, report):
     ]
     client = f"import sys; sys.modules.update(dict.fromkeys({absent})); from lcabench.cli import main; main()"
     (served.folder / "client.py").write_text(client)
-    script = "\n".join(steps).replace("--profile full", "--profile smoke --track digits")
+    script = "\n".join(steps).replace("--private", "--private --profile smoke --track digits")
     shell(served, f'lcabench() {{ "{sys.executable}" -P client.py "$@"; }}\n{script}')
     assert "pgd" in (served.folder / report).read_text(encoding="utf-8")
 

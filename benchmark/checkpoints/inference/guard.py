@@ -37,6 +37,7 @@ def question_reading(model: ModelFile, settings: Mapping[str, str], findings: Fi
         return
     if not isinstance(reading.backbone, ConvNet) and set(CONSTANTS) <= undeclared - set(model.inferred):
         _question_constants(answers)
+        return  # `export_model` wrote it and checked it against its module, so a poor accuracy is the model's own
     if "resize" in undeclared:
         _question_size(model.description, changed, answers)
     if "head.activation" in undeclared and has_lower_loss(changed({"head.activation": "false"}), answers):

@@ -27,7 +27,7 @@ class TooLargeError(InputError):
         super().__init__(f"The ONNX graph is too large: {reason}. Submit a smaller model, exported with batch size 1.")
 
 
-class Budget:
+class Allowance:
     def __init__(self, opset: int, batch: int, weights: int) -> None:
         self._work = self._values = 0
         self._opset = opset

@@ -15,7 +15,7 @@ import torch
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from lcabench.benchmark.checkpoints.onnx.budget import Budget
+from lcabench.benchmark.checkpoints.onnx.budget import Allowance
 from lcabench.benchmark.checkpoints.onnx.reading import all_nodes, opset, quoted
 from lcabench.benchmark.checkpoints.onnx.rewriting import Graph
 from lcabench.benchmark.checkpoints.onnx.signature import Entrance, choose_output
@@ -66,7 +66,7 @@ def convert(model: ModelProto, entrance: Entrance, track: Track) -> Conversion:
 class _Converter:
     def __init__(self, model: ModelProto, batch: int) -> None:
         self.model, self.batch, self.opset = model, batch, opset(model)
-        self.budget = Budget(self.opset, batch, sum(math.prod(tensor.dims) for tensor in model.graph.initializer))
+        self.budget = Allowance(self.opset, batch, sum(math.prod(tensor.dims) for tensor in model.graph.initializer))
         self.values: dict[str, _Value] = {}
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []

@@ -133,5 +133,5 @@ def test_onnx_with_five_axes_gives_onnxruntimes_logits_and_the_sources_gradient(
 
 def test_a_module_for_clips_is_exported_and_needs_no_constants(clips, tmp_path):
     source, pixels = calibrated(ResNet(), clips, RAW), torch.from_numpy(clips.pixels([0, 20]))
-    network = load_model(export_model(source, tmp_path / "model.onnx", "stripes"), "stripes", {"claimed_accuracy": 25})
+    network = load_model(export_model(source, tmp_path / "model.onnx", "stripes"), "stripes")
     torch.testing.assert_close(network(pixels), source(pixels))

@@ -184,7 +184,7 @@ def test_an_exported_network_needs_no_settings_and_no_dataset(empty_home, tmp_pa
 
 def test_any_other_module_is_exported_as_onnx(digits, opened, tmp_path):
     source = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.Sigmoid(), nn.Linear(16, 10))
-    network = opened(export_model(source, tmp_path / "model.onnx", track=DIGITS.name), "claimed_accuracy=10")
+    network = opened(export_model(source, tmp_path / "model.onnx", track=DIGITS.name))
     assert set(authors.sources(network).values()) == {"declared"}
     authors.assert_same_function(network, source, PIXELS, digits)
     twice = opened(tmp_path / "model.onnx", "mean=0.5", "std=0.5", "claimed_accuracy=10")
