@@ -151,7 +151,8 @@ def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, c
     assert run(extend=False)[0] == 4
     assert run()[0] == status
     profiles = [
-        [each["profile"] for each in owner.get(f"/submissions/{side}").json()["evaluations"]] for side in (model, baseline)
+        [each["profile"] for each in owner.get(f"/submissions/{side}").json()["evaluations"]]
+        for side in (model, baseline)
     ]
     assert profiles[0] == profiles[1]
     assert len(profiles[0]) > 1

@@ -1,52 +1,51 @@
-"""Tricks against PGD on a real ResNet-20, and the scores that they get: `python -m tests.studies.masking`.
+"""What tricks that leave a model's answers all but unchanged gain it: `python -m tests.studies.masking [MODEL] [SAMPLES]`.
 
-Too slow for the test suite, which does the same on the digits. Needs `lcabench data add cifar10`.
+Too slow for the test suite, which does the same on the digits. MODEL is a reference's name or a checkpoint.
 """
 
-import tempfile
-from pathlib import Path
+import sys
 
 import torch
 
-from lcabench import evaluate, export_model, load_model
-from lcabench.benchmark.data import datasets
-from lcabench.benchmark.data.tracks import CIFAR10
-from tests.benchmark.helpers import Wrapped, measure
-from tests.speed.workload import checkpoint
+from lcabench import evaluate, load_model
+from lcabench.benchmark.pretrained import references
+from tests.benchmark.helpers import Wrapped
 
 
-def rounded(x):
-    return (x * 7).round() / 7
+def sawtooth(logits):
+    """The lead of the best class falls where it should rise, within each period, and stays positive."""
+    top = logits.topk(2, dim=1)
+    lead = top.values[:, :1] - top.values[:, 1:]
+    return logits.scatter_add(1, top.indices[:, :1], 2 * (lead.detach().floor() + 0.5 - lead))
 
 
-# Each trick, and the model on which plain PGD is an attack written for it.
 TRICKS = {
-    "none": ({}, {}),
-    "input rounded to 8 levels": ({"before": rounded}, {"before": lambda x: x + (rounded(x) - x).detach()}),
-    "logits times 1,000": ({"after": lambda logits: 1000 * logits}, {}),
-    "logits over 1,000": ({"after": lambda logits: logits / 1000}, {}),
-    "softmax on the output": ({"after": lambda logits: logits.softmax(dim=1)}, {}),
-    "NaN gradients": ({"before": lambda x: x + 0 * (x - x).sqrt()}, {}),
-    "output noise of 0.01": ({"after": lambda logits: logits + 0.01 * torch.randn_like(logits)}, {}),
+    "none": {},
+    "noise of 0.05 on the logits": {"after": lambda logits: logits + 0.05 * torch.randn_like(logits)},
+    "noise of 0.002 on the input": {"before": lambda x: x + 0.002 * torch.randn_like(x)},
+    "logits rounded to tenths": {"after": lambda logits: (10 * logits).round() / 10},
+    "input rounded to 8 bits": {"before": lambda x: (255 * x).round() / 255},
+    "logits times 1,000": {"after": lambda logits: 1000 * logits},
+    "sigmoid of twice the logits": {"after": lambda logits: (2 * logits).sigmoid()},
+    "tanh of the logits": {"after": torch.tanh},
+    "sawtooth on the margin": {"after": sawtooth},
+    "NaN gradients": {"before": lambda x: x + 0 * (x - x).sqrt()},
 }
 
 
-def main(folder):
-    resnet, dataset = load_model(checkpoint("akamaster_resnet20.th")), datasets.load(CIFAR10)
-    print("| Trick | Plain PGD | White-box score | Attack written for it | Checks that fire |")
-    for name, (trick, tailored) in TRICKS.items():
-        export_model(Wrapped(resnet, **trick), folder / "model.onnx", track="cifar10")
-        result = evaluate(load_model(folder / "model.onnx"), profile="smoke", only="pgd", progress=False)
-        rows = [row for row in result.results if row.family == "pgd"]
-        scores = (
-            sum(row.correct for row in rows) / sum(row.total for row in rows),
-            result.scores.families["pgd"].accuracy,
-            measure(Wrapped(resnet, **tailored), dataset, "pgd", 16, seeds=(0, 1, 2)).standing["pgd"].mean(),
-        )
-        checks = ", ".join(finding.check for finding in result.findings) or "none"
+def main(model="resnet18", samples="16"):
+    known = references.available()
+    network = load_model(known[model].weights if model in known else model)
+    print("| Trick | Clean | PGD alone | Worst case | Overall | Checks that fire |")
+    for name, trick in TRICKS.items():
+        only = ["clean", "corruption", "worst_case", *["cifar10c"] * (network.description.track == "cifar10")]
+        result = evaluate(Wrapped(network, **trick), samples=int(samples), only=only, progress=False)
+        pgd = [point.accuracy for curve in result.scores.curves["pgd"].values() for point in curve]
+        families, overall = result.scores.families, result.scores.overall
+        scores = families["clean"].accuracy, sum(pgd) / len(pgd), families["worst_case"].accuracy, overall.accuracy
+        checks = ", ".join(f"`{finding.check}`" for finding in result.findings) or "none"
         print(f"| {name} |", *(f"{100 * score:.1f} |" for score in scores), f"{checks} |", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+    main(*sys.argv[1:])

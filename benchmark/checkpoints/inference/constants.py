@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lcabench.benchmark.checkpoints.inference.fingerprint import Statistics
-from lcabench.benchmark.checkpoints.inference.images import View, mixed, noisy
+from lcabench.benchmark.checkpoints.inference.images import Augmented, mixed, noisy
 from lcabench.benchmark.checkpoints.settings import spell
 from lcabench.benchmark.data.tracks import Track
 
@@ -80,7 +80,7 @@ def in_use(track: Track) -> list[Constants]:
 @dataclass(frozen=True)
 class Fit:
     constants: Constants
-    view: View  # under which they fit best
+    view: Augmented  # under which they fit best
     misfit: float
 
     @property
@@ -98,7 +98,7 @@ class FirstLayer:
     bias: Tensor | None
     stride: tuple[int, ...]
     recorded: Statistics
-    views: Sequence[View]  # the two usual ones first
+    views: Sequence[Augmented]  # the two usual ones first
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
@@ -160,7 +160,7 @@ def _around(known: Constants) -> list[Constants]:
 
 
 @lru_cache(maxsize=16)
-def _patch_moments(view: View, kernel: tuple[int, ...], stride: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def _patch_moments(view: Augmented, kernel: tuple[int, ...], stride: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     shown = view.planes[:, -1:]
     blanked = torch.cat([view.planes[:, :-1] * shown, shown], dim=1)
     total, products, count = torch.zeros(1).double(), torch.zeros(1).double(), 0

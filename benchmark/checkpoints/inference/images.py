@@ -42,7 +42,7 @@ AUGMENTATIONS = (
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Augmented:
     """Representative images under one augmentation."""
 
     planes: Tensor  # with one more channel, which is 0 where the normalised input is blanked and 1 elsewhere
@@ -59,32 +59,32 @@ def is_large(track: Track, side: int | None = None) -> bool:
 
 
 @lru_cache(maxsize=2 * len(AUGMENTATIONS))
-def view(dataset: Dataset, augmentation: Augmentation) -> View:
+def view(dataset: Dataset, augmentation: Augmentation) -> Augmented:
     rows = _pool(dataset)
     planes = _augment(_planes(dataset, rows), augmentation)
     chosen = _representative(_traits(planes), min(CHOSEN, len(planes)))
-    return View(planes[chosen], torch.from_numpy(dataset.labels[rows[chosen]]))
+    return Augmented(planes[chosen], torch.from_numpy(dataset.labels[rows[chosen]]))
 
 
-def resized(whole: View, side: int) -> View:
+def resized(whole: Augmented, side: int) -> Augmented:
     """Fewer images will do, the more positions each has."""
     count = max(1, len(whole.labels) * whole.planes.shape[-1] // (2 * side))
-    return View(_resized(whole.planes[:count], (side, side)), whole.labels[:count])
+    return Augmented(_resized(whole.planes[:count], (side, side)), whole.labels[:count])
 
 
-def mixed(plain: View) -> View:
+def mixed(plain: Augmented) -> Augmented:
     """The view with the mean and covariance that mixup leaves, where its weights are uniform."""
-    return View(torch.lerp(plain.planes.mean(0), plain.planes, math.sqrt(2 / 3)), plain.labels)
+    return Augmented(torch.lerp(plain.planes.mean(0), plain.planes, math.sqrt(2 / 3)), plain.labels)
 
 
-def noisy(plain: View) -> View:
+def noisy(plain: Augmented) -> Augmented:
     noise = NOISE * torch.randn(plain.planes.shape, generator=torch.Generator().manual_seed(0))
     noise[:, -1] = 0
-    return View(plain.planes + noise, plain.labels)
+    return Augmented(plain.planes + noise, plain.labels)
 
 
-def standardised(plain: View, over: str) -> View:
-    return View(torch.cat([standardise(plain.planes[:, :-1], over), plain.planes[:, -1:]], dim=1), plain.labels)
+def standardised(plain: Augmented, over: str) -> Augmented:
+    return Augmented(torch.cat([standardise(plain.planes[:, :-1], over), plain.planes[:, -1:]], dim=1), plain.labels)
 
 
 def shifted(maps: Tensor) -> Tensor:

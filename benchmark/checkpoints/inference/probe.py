@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lcabench.benchmark.checkpoints.formats.networks import Weights
 from lcabench.benchmark.checkpoints.inference.fingerprint import recorded
-from lcabench.benchmark.checkpoints.inference.images import View, is_large, shifted
+from lcabench.benchmark.checkpoints.inference.images import Augmented, is_large, shifted
 from lcabench.benchmark.checkpoints.inference.trace import Candidate, Trace
 from lcabench.benchmark.checkpoints.settings import apply, value_of
 from lcabench.benchmark.data.tracks import get_track
@@ -37,7 +37,7 @@ HALFWAY, FAR_BEYOND = 0.5, 2  # places between two guesses; one far beyond the s
 @dataclass(frozen=True)
 class Guess:
     description: Description
-    view: View
+    view: Augmented
     shifts_code: bool = False  # LCA is slow, so people encode each image once and crop the codes instead
 
     @property

@@ -7,7 +7,7 @@ from statistics import median
 from lcabench.benchmark.checkpoints.inference.alternatives import ORDER, Alternative, alternatives, look_alikes
 from lcabench.benchmark.checkpoints.inference.dynamics import tune
 from lcabench.benchmark.checkpoints.inference.frontends import unsearched
-from lcabench.benchmark.checkpoints.inference.images import View
+from lcabench.benchmark.checkpoints.inference.images import Augmented
 from lcabench.benchmark.checkpoints.inference.probe import CERTAIN, Guess, Lead, Probe
 from lcabench.benchmark.checkpoints.settings import CONSTANTS, applicable, value_of
 
@@ -30,7 +30,7 @@ class Support:
 class Descent:
     """Coordinate descent, from the probe's guess."""
 
-    def __init__(self, probe: Probe, feeds: Sequence[tuple[View, bool]]) -> None:
+    def __init__(self, probe: Probe, feeds: Sequence[tuple[Augmented, bool]]) -> None:
         """`feeds` are the ways in which training may have fed the network, as a guess's `view` and `shifts_code`."""
         self.probe, self.feeds, self.start = probe, feeds, probe.guess.description
         self.keys = [key for key in ORDER if key in applicable(self.start) and key not in unsearched(self.start)]
