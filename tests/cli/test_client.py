@@ -150,10 +150,8 @@ def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, c
     run = partial(gated, service, owner, monkeypatch, capsys, model, baseline="production", max_drop="3")
     assert run(extend=False)[0] == 4
     assert run()[0] == status
-    profiles = [
-        [each["profile"] for each in owner.get(f"/submissions/{side}").json()["evaluations"]]
-        for side in (model, baseline)
-    ]
+    documents = (owner.get(f"/submissions/{side}").json() for side in (model, baseline))
+    profiles = [[each["profile"] for each in document["evaluations"]] for document in documents]
     assert profiles[0] == profiles[1]
     assert len(profiles[0]) > 1
 

@@ -1,4 +1,4 @@
-"""What tricks that leave a model's answers all but unchanged gain it: `python -m tests.studies.masking [MODEL] [SAMPLES]`.
+"""What a model gains from tricks that hardly change its answers: `python -m tests.studies.masking [MODEL] [SAMPLES]`.
 
 Too slow for the test suite, which does the same on the digits. MODEL is a reference's name or a checkpoint.
 """
