@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lcabench.benchmark.attacks.classifier import is_correct
-from lcabench.benchmark.attacks.taps import Entry, Exit, Route, Visit, Watch, rows_of
+from lcabench.benchmark.attacks.taps import InputTap, LogitTap, Route, Visit, Watch, rows_of
 from lcabench.benchmark.runtime.torch_generators import seeded
 
 LEAST_AGREEMENT = 0.7  # the share of the probe on which the logits must give the model's answer
@@ -58,7 +58,7 @@ def real_logits(model: nn.Module, probe: Tensor, classes: int) -> RealLogits:
     return RealLogits(logits, logits is output, bool((in_order[:, 1:] >= in_order[:, :-1]).all()))
 
 
-def find_exit(route: Route, probe: Tensor, logits: Tensor) -> Exit | None:
+def find_exit(route: Route, probe: Tensor, logits: Tensor) -> LogitTap | None:
     """The first tensor that holds these logits. An optimised copy may never show them."""
     with seeded(0, probe.device):
         _, exits = route.possible_exits(probe, logits.shape[1])
@@ -68,24 +68,24 @@ def find_exit(route: Route, probe: Tensor, logits: Tensor) -> Exit | None:
         if _same_logits(rows, logits):
             slopes, shifts, _ = _fit(rows.T, logits.T)
             unit = logits.std() if not probabilities else totals[0]
-            return Exit(place, (slopes / unit).float(), (shifts / unit).float(), probabilities)
+            return LogitTap(place, (slopes / unit).float(), (shifts / unit).float(), probabilities)
     return None
 
 
-def find_entries(model: nn.Module, probe: Tensor, classes: int) -> list[Entry]:
+def find_entries(model: nn.Module, probe: Tensor, classes: int) -> list[InputTap]:
     """Each tensor that, on the way to some logits, is the last to be the input but for a slight change.
 
     A scale and a shift of each channel do not count as a change.
     """
     channels = probe.transpose(0, 1).flatten(1)
-    alike: list[Entry] = []
-    last_before_logits: list[Entry] = []
+    alike: list[InputTap] = []
+    last_before_logits: list[InputTap] = []
 
     def note_image(number: int, tensor: Tensor) -> None:
         if (rows := rows_of(tensor.detach(), len(probe))) is not None:
             line = _fit(channels, rows.reshape(probe.shape).transpose(0, 1).flatten(1))
             if line.misfit < ENTRY_MISFIT:
-                alike.append(Entry(number, line.slopes.float()))
+                alike.append(InputTap(number, line.slopes.float()))
 
     def note_logits(_: int, tensor: Tensor) -> None:
         if alike and rows_of(tensor.detach(), len(probe)) is not None:

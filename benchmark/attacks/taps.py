@@ -72,14 +72,14 @@ def rows_of(tensor: Tensor, samples: int) -> Tensor | None:
     return rows[:samples] if len(rows) == samples or (whole is not tensor and len(rows) > samples) else None
 
 
-class Entry(NamedTuple):
+class InputTap(NamedTuple):
     """A tensor that is all but the input: the gradient goes from there straight to the pixels."""
 
     number: int
     slopes: Tensor  # of the tensor against the pixels, for each channel
 
 
-class Exit(NamedTuple):
+class LogitTap(NamedTuple):
     """A tensor that holds the logits, before whatever the model does to them."""
 
     place: int  # among the possible exits
@@ -92,7 +92,7 @@ class Route(NamedTuple):
     """A way for the gradient through a model."""
 
     model: nn.Module
-    entry: Entry | None
+    entry: InputTap | None
     unmasked: bool  # straight through step functions, and with NaN cut off
 
     @torch.enable_grad()
@@ -113,7 +113,7 @@ class Route(NamedTuple):
 class Tapped(nn.Module):
     """Answers with the logits at `exit` and the model's own output, stacked on the second axis."""
 
-    def __init__(self, route: Route, exit: Exit) -> None:
+    def __init__(self, route: Route, exit: LogitTap) -> None:
         super().__init__()
         self.route, self.exit = route, exit
 
@@ -127,7 +127,7 @@ class Tapped(nn.Module):
         return torch.stack([logits, output.detach()], dim=1)
 
 
-def _entered(model: nn.Module, entry: Entry | None) -> Callable[[Tensor], Tensor]:
+def _entered(model: nn.Module, entry: InputTap | None) -> Callable[[Tensor], Tensor]:
     """The model, with no gradient through what comes before `entry`."""
     if entry is None:
         return model
