@@ -1,7 +1,8 @@
 """The view of a model on which an attack descends: its real logits, and the most useful gradient that they have."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from itertools import product, starmap
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -20,6 +21,8 @@ LEAST_PROBES = 4  # a line through fewer points proves nothing
 SAME_DIRECTION = 0.99  # the cosine of two gradients
 CONTEST_RADIUS, CONTEST_STEPS = 4 / 255, 3
 CLEAR_LEAD = 1.02  # by which a costlier view must win the contest
+
+log = logging.getLogger(__name__)
 
 
 class Answer(NamedTuple):
@@ -78,8 +81,7 @@ def _choose(classifier: Classifier) -> list[nn.Module | None]:
     plain, probe = View(classifier), _probe(classifier)
     logits = classifier.logits(probe)
     probe = Batch(probe.pixels, logits.argmax(dim=1), probe.keys)
-    # A caller's own module may do anything, so a failure here means only that it is attacked as it is.
-    with suppress(Exception):
+    with _optional():
         real = real_logits(classifier.original, probe.pixels, classes=logits.shape[1])
         if real.are_output and _hides_nothing(classifier, probe, real.values):
             return [None]
@@ -87,6 +89,15 @@ def _choose(classifier: Classifier) -> list[nn.Module | None]:
         best = (_contest(views, probe) or plain).tapped
         return [best] if best is None or real.keep_order or classifier.randomised else [best, None]
     return [None]
+
+
+@contextmanager
+def _optional() -> Iterator[None]:
+    """A caller's own module may do anything, so a failure to look inside it costs only that view."""
+    try:
+        yield
+    except Exception as error:
+        log.info("The attack does without one of its views of the model: %.200r", error)
 
 
 def _probe(classifier: Classifier) -> Batch:
@@ -99,7 +110,7 @@ def _probe(classifier: Classifier) -> Batch:
 
 def _hides_nothing(classifier: Classifier, probe: Batch, logits: Tensor) -> bool:
     """Whether the plain gradient is the one that all our means together would find."""
-    with suppress(Exception):
+    with _optional():
         entry = next(iter(find_entries(classifier.original, probe.pixels, logits.shape[1])), None)
         route = Route(classifier.original, entry, unmasked=True)
         if exit := find_exit(route, probe.pixels, logits):
@@ -113,7 +124,7 @@ def _tapped_views(classifier: Classifier, probe: Tensor, logits: Tensor) -> Iter
     for model in dict.fromkeys([classifier.model, classifier.original]):
         entries = [None, *find_entries(model, probe, logits.shape[1])]
         for route in starmap(Route, product([model], entries, [False, True])):
-            with suppress(Exception):
+            with _optional():
                 if exit := find_exit(route, probe, logits):
                     yield View(classifier, Tapped(route, exit))
 
@@ -123,7 +134,7 @@ def _contest(views: list[View], probe: Batch) -> View | None:
     tried: list[Tensor] = []
     best, most = None, 0.0
     for view in views:
-        with suppress(Exception):
+        with _optional():
             before, gradient = view.gradient(probe, margin)
             if any(_same_direction(gradient, other) for other in tried):
                 continue

@@ -1,7 +1,6 @@
 """`lcabench gate`."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -30,7 +29,7 @@ def gate(
     token: options.Token = None,
 ) -> None:
     """Stop a less robust model from shipping. Exits 0 if it passes, 1 if it fails, and 4 if the sample cannot tell."""
-    from lcabench.benchmark.results.gate import Verdict, decide, risk_shares
+    from lcabench.benchmark.results.gate import Decision, Verdict, decide, risk_shares
     from lcabench.benchmark.results.packing import unpack
     from lcabench.cli import gate_reports, gate_sides
     from lcabench.cli.client import Client
@@ -41,14 +40,18 @@ def gate(
     if baseline is not None:
         sides.append(gate_sides.find(baseline, client, sides[0]))
     larger = gate_sides.larger_profiles(sides, client) if extend else []
-    for profile, risk in zip([None, *larger], risk_shares(1 + len(larger)), strict=True):
-        if profile:
-            print(f"The sample cannot tell yet, so the gate goes on to the {profile} profile.", file=sys.stderr)
-            sides = gate_sides.extended(sides, profile, client)
-        measured = [unpack(side.result) for side in sides]
-        decision = decide(measured[0], measured[1] if measured[1:] else None, allowed, least, risk)
-        if decision.verdict != Verdict.UNDECIDED:
+    first_risk, *later_risks = risk_shares(1 + len(larger))
+
+    def look(risk: float) -> Decision:
+        ours, *theirs = (unpack(side.result) for side in sides)
+        return decide(ours, theirs[0] if theirs else None, allowed, least, risk)
+
+    decision = look(first_risk)
+    for profile, risk in zip(larger, later_risks, strict=True):
+        if decision.verdict != Verdict.UNDECIDED or not (grown := gate_sides.extended(sides, profile, client)):
             break
+        sides = grown
+        decision = look(risk)
     for check in decision.checks:
         scores = (side.result.scores.families.get(check.score.partition(":")[0]) for side in sides)
         check.caveat = next((score.caveat for score in scores if score and score.caveat), None)

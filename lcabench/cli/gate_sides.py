@@ -1,5 +1,6 @@
 """The two results that a gate compares: finding each, and having it measured on more samples."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,10 +29,10 @@ class Side:
         return self.plan.samples >= min(self.plan.rules.profiles[profile].samples, self.plan.test_size)
 
     def can_reach(self, profile: str, client: Client) -> bool:
-        """Only its owner can have an entry measured again, and only if the service holds its weights."""
+        """Only its owner can have an entry measured on more samples."""
         if self.covers(profile) or self._measured_at(profile):
             return True
-        return self.submission is not None and self.submission["has_weights"] and client.owns(self.submission)
+        return self.submission is not None and client.owns(self.submission)
 
     def start(self, profile: str, client: Client) -> Document | None:
         """The evaluation that gives it this profile's samples, if it lacks them."""
@@ -59,8 +60,14 @@ def larger_profiles(sides: list[Side], client: Client) -> list[str]:
     return found
 
 
-def extended(sides: list[Side], profile: str, client: Client) -> list[Side]:
-    started = [side.start(profile, client) for side in sides]  # all before any is waited for, to use every worker
+def extended(sides: list[Side], profile: str, client: Client) -> list[Side] | None:
+    """None if the service refuses, as it does for an entry without weights."""
+    print(f"The sample cannot tell yet, so the gate goes on to the {profile} profile.", file=sys.stderr)
+    try:
+        started = [side.start(profile, client) for side in sides]  # all before any is waited for, to use every worker
+    except InputError as refusal:
+        print(f"The service measures no more. {refusal}", file=sys.stderr)
+        return None
     return [_finished(each, client) if each else side for side, each in zip(sides, started, strict=True)]
 
 
