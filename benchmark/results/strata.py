@@ -122,4 +122,4 @@ def _edges(levels: Indices, sampled: Indices, sampled_share: float) -> Indices:
         if np.bincount(np.searchsorted(edges, sampled), minlength=len(edges) + 1).min() >= LEAST_PER_BAND:
             return edges
         bands -= 1
-    return levels[:0]
+    return np.empty(0, np.int64)

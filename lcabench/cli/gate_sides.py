@@ -89,7 +89,7 @@ def _named(name: str, model: Side, client: Client) -> Side:
     if not (latest := client.latest_own(name, model.plan.track, other_than_entry=entry)):
         raise InputError(f"You have no other {model.plan.track} entry named {name!r}. Is LCABENCH_TOKEN set?")
     siblings = _usable(latest, model.plan.protocol)
-    fitting = (siblings.get(each or "") for each in (model.result.profile, *reversed(model.plan.rules.profiles)))
+    fitting = (siblings.get(each or "") for each in (model.result.profile, *reversed([*model.plan.rules.profiles])))
     latest = client.wait(client.get(next(filter(None, fitting), latest["id"])))
     if latest["status"] != Status.DONE:
         message = (

@@ -103,15 +103,14 @@ def test_a_floor_that_may_be_a_fraction_is_refused():
 
 
 @on_sqlite
-def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, monkeypatch, capsys):
-    submission = submit(owner)
-    settle(service, claim(service))
+def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, colours, monkeypatch, capsys):
+    submission = submit(owner, track=colours.track.name)
     events = iter(
         [
             lambda: None,
             lambda: worker_pool.announce(service, "lacking", busy=False, device="cpu", hashes=[]),
             lambda: None,
-            lambda: simulate(service),
+            lambda: owner.post(f"/submissions/{submission}/cancel"),
         ]
     )
     owner.base_url = owner.base_url.join("/api/v1")
@@ -119,7 +118,7 @@ def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, monkeypatch, 
     monkeypatch.setattr(client, "FIRST_CONTACT_SECONDS", 0)
     monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: next(events)()))
     waiting = client.Client("localhost", None)
-    assert waiting.wait(waiting.get(submission))["status"] == "done"
+    assert waiting.wait(waiting.get(submission))["status"] == "cancelled"
     said = capsys.readouterr().err
     assert (said.count("No worker is running"), said.count("Waiting for a worker that holds its dataset")) == (1, 1)
 
@@ -140,14 +139,14 @@ def gated(service, client_of_caller, monkeypatch, capsys, model, **options):
     return ended.value.exit_code, json.loads(capsys.readouterr().out)
 
 
-SKILLS = {"production": 0.6, "worse": 0.55, "alike": 0.602}
+SKILLS = {"production": 0.6, "worse": 0.565, "alike": 0.602}
 
 
 @on_sqlite
 @pytest.mark.parametrize(("name", "status"), [("worse", 1), ("alike", 0)])
 def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, capsys, name, status):
     baseline, model = (entry(service, owner, each, SKILLS[each]) for each in ("production", name))
-    run = partial(gated, service, owner, monkeypatch, capsys, model, baseline="production", max_drop="3")
+    run = partial(gated, service, owner, monkeypatch, capsys, model, baseline="production", max_drop="2")
     assert run(extend=False)[0] == 4
     assert run()[0] == status
     documents = (owner.get(f"/submissions/{side}").json() for side in (model, baseline))
@@ -159,5 +158,5 @@ def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, c
 @on_sqlite
 def test_the_gate_extends_nobody_elses_entry(service, owner, other, monkeypatch, capsys):
     baseline, model = entry(service, other, "production", 0.6), entry(service, owner, "alike", 0.602)
-    assert gated(service, owner, monkeypatch, capsys, model, baseline=baseline, max_drop="3")[0] == 4
+    assert gated(service, owner, monkeypatch, capsys, model, baseline=baseline, max_drop="2")[0] == 4
     assert len(owner.get(f"/submissions/{model}").json()["evaluations"]) == 1

@@ -38,7 +38,7 @@ class Answers:
         return self._logits[:count]
 
     def labels(self, count: int) -> NDArray[np.int64]:
-        return self.dataset.labels[self._rows[:count]]
+        return self.dataset.labels.take(self._rows[:count])
 
     def classes(self, count: int) -> NDArray[np.int64]:
         return np.asarray(self.logits(count).argmax(dim=1))
