@@ -10,6 +10,7 @@ import pytest
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import client, gate, parsing
 from lcabench.cli.exits import ServiceError
+from lcabench.server.db.entries import Evaluation
 from lcabench.server.queue import leases, worker_pool
 from tests.backends import on_sqlite
 from tests.serving import API, claim, entry, settle, simulate, submit
@@ -123,29 +124,36 @@ def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, colours, monk
     assert (said.count("No worker is running"), said.count("Waiting for a worker that holds its dataset")) == (1, 1)
 
 
+CORRUPTION_SKILLS = {"production": 0.6, "worse": 0.56, "alike": 0.602}
+
+
+def simulate_by_name(service):
+    while lease := claim(service):
+        with service.sessions() as session:
+            name = session.get_one(Evaluation, lease.evaluation.id).entry.name
+        settle(service, lease, skill=CORRUPTION_SKILLS[name] if lease.job.family == "corruption" else 0.6)
+
+
+def named(service, owner, name):
+    submission = submit(owner, name.encode(), name=name)
+    simulate_by_name(service)
+    return submission
+
+
 def gated(service, client_of_caller, monkeypatch, capsys, model, **options):
     """The gate's exit status and decision, with simulated workers that run while it waits."""
-
-    def work(_):
-        while lease := claim(service):
-            name = client_of_caller.get(f"/submissions/{lease.evaluation.id}").json()["name"]
-            settle(service, lease, skill=SKILLS[name])
-
     client_of_caller.base_url = client_of_caller.base_url.join("/api/v1/")
     monkeypatch.setattr(client.httpx, "Client", lambda **_: client_of_caller)
-    monkeypatch.setattr(client.time, "sleep", work)
+    monkeypatch.setattr(client.time, "sleep", lambda _: simulate_by_name(service))
     with pytest.raises(gate.typer.Exit) as ended:
         gate.gate(model, json=True, **options)
     return ended.value.exit_code, json.loads(capsys.readouterr().out)
 
 
-SKILLS = {"production": 0.6, "worse": 0.565, "alike": 0.602}
-
-
 @on_sqlite
 @pytest.mark.parametrize(("name", "status"), [("worse", 1), ("alike", 0)])
 def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, capsys, name, status):
-    baseline, model = (entry(service, owner, each, SKILLS[each]) for each in ("production", name))
+    baseline, model = (named(service, owner, each) for each in ("production", name))
     run = partial(gated, service, owner, monkeypatch, capsys, model, baseline="production", max_drop="2")
     assert run(extend=False)[0] == 4
     assert run()[0] == status
@@ -157,6 +165,6 @@ def test_the_gate_measures_more_until_it_can_tell(service, owner, monkeypatch, c
 
 @on_sqlite
 def test_the_gate_extends_nobody_elses_entry(service, owner, other, monkeypatch, capsys):
-    baseline, model = entry(service, other, "production", 0.6), entry(service, owner, "alike", 0.602)
+    baseline, model = named(service, other, "production"), named(service, owner, "alike")
     assert gated(service, owner, monkeypatch, capsys, model, baseline=baseline, max_drop="2")[0] == 4
     assert len(owner.get(f"/submissions/{model}").json()["evaluations"]) == 1
