@@ -93,7 +93,10 @@ def schedule(session: Session, evaluation: Evaluation) -> None:
     """Bring the evaluation up to today's protocol."""
     scores.unrank(session, evaluation)
     evaluation.error = evaluation.finished_at = None
-    _queue(session, evaluation, current_plan(evaluation))
+    plan = current_plan(evaluation)
+    if evaluation.plan and evaluation.plan.seeds != plan.seeds:  # other samples, though no family's hash says so
+        outcomes.discard(session, evaluation)
+    _queue(session, evaluation, plan)
 
 
 def end_unranked(session: Session, evaluation: Evaluation, plan: Plan) -> None:

@@ -43,11 +43,16 @@ def adopt(session: Session, evaluation: Evaluation, measured: Measurements, devi
         session.add(job)
 
 
+def discard(session: Session, evaluation: Evaluation) -> None:
+    for table in (Job, KeptImageRow):
+        session.execute(delete(table).filter_by(evaluation_id=evaluation.id))
+
+
 def reuse(session: Session, evaluation: Evaluation) -> None:
     """For each part that the evaluation has not begun, copy the shards of the owner's furthest run of this model.
 
     Other owners' runs are left alone: finishing at once would reveal what they had uploaded. So are imported
-    ones, whose outcomes would pass for measured here, and other protocols', which may draw other samples.
+    ones, whose outcomes would pass for measured here, and those under another protocol hash, whose seeds may differ.
     """
     plan, entry = plan_of(evaluation), evaluation.entry
     runs = (
@@ -55,7 +60,7 @@ def reuse(session: Session, evaluation: Evaluation) -> None:
         .join(Evaluation)
         .join(Entry)
         .where(Entry.owner_id == entry.owner_id, Entry.model_hash == entry.model_hash)
-        .where(Evaluation.protocol == evaluation.protocol, Evaluation.origin.is_(None))
+        .where(Evaluation.protocol_hash == evaluation.protocol_hash, Evaluation.origin.is_(None))
         .group_by(Job.evaluation_id)
         .order_by(func.sum(Job.stop - Job.start).desc())
     )

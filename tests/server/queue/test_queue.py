@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from lcabench.benchmark.attacks.settings import Symptom
 from lcabench.benchmark.data import cifar10c, datasets
 from lcabench.benchmark.data.tracks import CIFAR10, DIGITS
+from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL
 from lcabench.server.db.entries import Evaluation, Job, ResultRow
 from lcabench.server.queue import leases, sweeper, worker_pool
 from tests.backends import on_postgresql, opened
@@ -213,6 +214,13 @@ def test_only_the_family_whose_data_changed_runs_again(service, owner, monkeypat
         settle(service, lease, skill=0)
     (again,) = ranked(owner, track="cifar10")
     assert (families, again["id"], again["families"]["cifar10c"]["accuracy"]) == ({"cifar10c"}, submission, 0)
+
+
+def test_nothing_is_kept_or_reused_when_the_protocols_seeds_change(service, owner, monkeypatch):
+    both = [entry(service, owner, "model", 0.6, profile=profile) for profile in ("smoke", "quick")]
+    monkeypatch.setitem(vars(DEFAULT_PROTOCOL), "seeds", (3, 4, 5))
+    sweeper.rerun_outdated(service)
+    assert [owner.get(f"{API}/{each}").json()["results"] for each in both] == [[], []]
 
 
 def test_a_flagged_entry_is_unranked_until_its_audit_gives_the_white_box_score(service, owner):
