@@ -124,7 +124,7 @@ def test_a_pipeline_is_told_once_what_it_waits_for(service, owner, colours, monk
     assert (said.count("No worker is running"), said.count("Waiting for a worker that holds its dataset")) == (1, 1)
 
 
-CORRUPTION_SKILLS = {"production": 0.6, "worse": 0.56, "alike": 0.602}
+CORRUPTION_SKILLS = {"production": 0.6, "worse": 0.56, "alike": 0.61}
 
 
 def simulate_by_name(service):
