@@ -3,7 +3,7 @@
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
-from lcabench.benchmark.data.tracks import BUILT_IN
+from lcabench.benchmark.data.tracks import SHOWN_TO_ALL
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Entry, Evaluation
 from lcabench.server.errors import ForbiddenError, NotFoundError
@@ -29,7 +29,7 @@ def may_see_weights(user: User | None, entry: Entry) -> bool:
 
 def may_see_samples(user: User | None, entry: Entry, settings: Settings) -> bool:
     """Pictures of test samples. An own track's belong to whoever runs the service, not to whoever submits a model."""
-    return entry.track in (*BUILT_IN, *settings.shown_tracks) or (user is not None and user.admin)
+    return entry.track in (*SHOWN_TO_ALL, *settings.shown_tracks) or (user is not None and user.admin)
 
 
 def require_admin(user: User) -> None:

@@ -4,8 +4,10 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from lcabench.benchmark.results.document import LcaReport
-from lcabench.server.entries import evaluations
+from lcabench.server.db.entries import Entry
+from lcabench.server.entries import access, evaluations
 from lcabench.server.queue import worker_pool
+from lcabench.server.settings import Settings
 from tests.backends import on_sqlite
 from tests.serving import API, claim, client_for, entry, post, settle, submit
 
@@ -156,3 +158,10 @@ def test_weights_and_the_dictionary_are_the_owners_until_shared(service, owner):
     assert (gets(owner), gets(stranger)) == ((True,) * 3, (False,) * 3)
     owner.patch(f"{API}/{submission}", json={"share_weights": True})
     assert gets(stranger) == (True,) * 3
+
+
+def test_an_own_track_stays_hidden_when_a_release_takes_its_name():
+    shown = [
+        access.may_see_samples(None, Entry(track=each), Settings()) for each in ("cifar10", "cifar100", "imagenet")
+    ]
+    assert shown == [True, False, False]
