@@ -73,8 +73,11 @@ class Storage:
         except OSError:
             self.delete(draft)
             raise
+        self.move(draft, name)
+
+    def move(self, source: str, target: str) -> None:
         with self._reaching():
-            self._files.mv(self._path(draft), self._path(name))
+            self._files.mv(self._path(source), self._path(target))
 
     def read(self, name: str) -> Iterator[bytes]:
         with self._reaching(), self._files.open(self._path(name), "rb") as file:

@@ -30,6 +30,7 @@ from lcabench.server.accounts import tokens, users
 from lcabench.server.db.base import new_id
 from lcabench.server.db.entries import INSPECTION, Entry, Evaluation, Job, JobState
 from lcabench.server.entries import evaluations, stored_files
+from lcabench.server.entries.submissions import RELEASE
 from lcabench.server.queue import leases, worker_pool
 from lcabench.server.storage import upload_name
 from lcabench.workers.jobs import Jobs
@@ -39,6 +40,7 @@ from tests.backends import eventually
 
 API = "/api/v1/submissions"
 RESNET = EXAMPLES["digits-resnet"].path
+SOFTWARE = {"lcabench": RELEASE}
 LCABENCH = [sys.executable, "-P", "-m", "lcabench.cli"]
 
 _app_for = lru_cache(maxsize=1)(create_app)
@@ -89,7 +91,7 @@ def claim(service, prefer=None):
     return leases.claim(service, worker_pool.hashes_of(FIXED.values()), prefer)
 
 
-def settle(service, lease, skill=0.6, symptoms=0):
+def settle(service, lease, skill=0.6, symptoms=0, read_as=None):
     """Do a job as a worker would, for a made-up model: a sample stands where a fixed draw is below `skill`."""
     if lease.job.family == INSPECTION:
         upload = b"".join(service.storage.read(upload_name(lease.evaluation.entry_id)))
@@ -103,12 +105,12 @@ def settle(service, lease, skill=0.6, symptoms=0):
                 mean=description.mean,
                 std=description.std,
                 parameters=1,
-                weights_sha256=evaluation.entry.file_sha256,
+                weights_sha256=read_as or evaluation.entry.file_sha256,
                 description=description,
                 settings=[],
                 warnings=[],
             )
-            found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software={}, portrait=None)
+            found = Inspection(card=card, randomised=False, seconds_per_pass=2e-4, software=SOFTWARE, portrait=None)
             service.storage.discard_upload(evaluation.entry_id)
             return evaluations.record_inspection(session, evaluation, found, converted)
         measured = made_up(evaluation.plan, job.shard, skill, symptoms)
@@ -156,9 +158,7 @@ def copy_entry(session, original, changes):
     )
     ids = [new_id() for _ in changes]
     session.execute(insert(Entry), [model | own | {"id": each} for each, own in zip(ids, changes, strict=True)])
-    session.execute(
-        insert(Evaluation), [evaluation | {"id": each, "entry_id": each, "request_hash": None} for each in ids]
-    )
+    session.execute(insert(Evaluation), [evaluation | {"id": each, "entry_id": each} for each in ids])
     return ids
 
 

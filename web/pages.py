@@ -19,8 +19,8 @@ from lcabench.server.boards import comparisons, leaderboard, snapshots
 from lcabench.server.boards.leaderboard import Board, PagedSelection
 from lcabench.server.db.entries import Evaluation
 from lcabench.server.entries import access, outcomes, reports
+from lcabench.server.entries.changes import Scope
 from lcabench.server.entries.listings import SubmissionQuery, listing
-from lcabench.server.entries.submissions import Scope
 from lcabench.server.fields import ProtocolName
 from lcabench.server.queue import worker_pool
 from lcabench.web import figures

@@ -50,6 +50,8 @@ def submit(
     client = Client(url, token)
     submission = client.submit(files, fields)
     print(f"Follow it at {client.url}/models/{submission['id']}", file=sys.stderr)
+    if not private and not submission["details"]["public"]:
+        print("You have sent this model before. Its entry is private until you publish it there.", file=sys.stderr)
     if wait:
         submission = client.wait(submission)
     if json:

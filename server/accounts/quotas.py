@@ -33,10 +33,17 @@ def usage(session: Session, user_id: int | None = None) -> defaultdict[int, Usag
     return found
 
 
-def enforce(session: Session, settings: Settings, user_id: int, *, uploaded: bool = False) -> None:
-    """Refuse the transaction if what it has added takes the user past a limit."""
+def lock_account(session: Session, user_id: int) -> User:
+    """Until the transaction ends, the user's other requests wait, and so does a change of their standing."""
+    touch = update(User).filter_by(id=user_id).values(name=User.name)
+    return session.scalars(touch.returning(User).execution_options(populate_existing=True)).one()
+
+
+def admit(session: Session, settings: Settings, user_id: int, *, uploaded: bool = False) -> None:
+    """Refuse a transaction that has added work, if that takes the user past a limit or they have been disabled."""
     session.flush()
-    session.execute(update(User).filter_by(id=user_id).values(name=User.name))  # one of their requests at a time
+    if lock_account(session, user_id).disabled:
+        raise ForbiddenError("The owner's account has been disabled.")
     used = usage(session, user_id)[user_id]
     if used.queued > settings.max_queued:
         raise TooManyError(

@@ -8,9 +8,9 @@ from lcabench.server.api import uploads
 from lcabench.server.api.dependencies import Sender, TheService
 from lcabench.server.db.accounts import User
 from lcabench.server.entries import imports
+from lcabench.server.entries.changes import Accepted
 from lcabench.server.entries.details import Details
 from lcabench.server.entries.reports import Submission
-from lcabench.server.entries.submissions import Accepted
 from lcabench.server.errors import FieldError
 from lcabench.server.service import Service
 

@@ -13,9 +13,10 @@ from lcabench.benchmark.protocols.registry import DEFAULT_PROTOCOL, get_protocol
 from lcabench.server.api import uploads
 from lcabench.server.api.uploads import File
 from lcabench.server.db.accounts import User
-from lcabench.server.entries import access, changes, submissions
+from lcabench.server.entries import access, submissions
+from lcabench.server.entries.changes import Accepted, Scope
 from lcabench.server.entries.details import Details
-from lcabench.server.entries.submissions import Accepted, Scope, Upload
+from lcabench.server.entries.submissions import Upload
 from lcabench.server.errors import FieldError, blaming
 from lcabench.server.fields import AnyProfileName, ProtocolName, TrackName
 from lcabench.server.service import Service
@@ -55,7 +56,7 @@ def accept(service: Service, owner: User, data: FormData) -> Accepted:
             source = access.get_owned(session, form.source, owner)
         track = source.entry.track
         _require_track(form, track, f"That model was read for {track}. Upload it again for another track.")
-        return changes.resubmit(service, owner, source, _scope(form, source.protocol), form)
+        return submissions.resubmit(service, owner, source, _scope(form, source.protocol), form)
     with ExitStack() as files:
         if form.file:
             companion = form.companion.file if form.companion else None

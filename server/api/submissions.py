@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from lcabench.benchmark.results.document import Status
+from lcabench.server.accounts import quotas
 from lcabench.server.api import intake, uploads
 from lcabench.server.api.dependencies import Database, Managed, Owned, Sender, TheService, Visible, Visitor
-from lcabench.server.entries import changes, evaluations, submissions
+from lcabench.server.entries import changes, evaluations, retention
 from lcabench.server.entries.details import Details
 from lcabench.server.entries.listings import SubmissionList, SubmissionQuery, listing
 from lcabench.server.entries.reports import Submission, report
@@ -17,7 +17,7 @@ router = APIRouter(prefix="/submissions", tags=["Submissions"])
 
 @router.post("", status_code=202, **uploads.documented(intake.SubmissionForm))
 async def submit(request: Request, response: Response, service: TheService, sender: Sender) -> Submission:
-    """Queue a checkpoint. Repeating a request returns the first one's submission, so it is safe to retry."""
+    """Queue a checkpoint. One that you have sent under this name before keeps its entry, so it is safe to retry."""
     member = await sender.member()
     service.upload_rate.check(member.name)
     service.upload_rate.count(member.name)
@@ -58,7 +58,7 @@ def cancel(evaluation: Managed, session: Database, service: TheService) -> Submi
     """Stop, and keep what has been measured."""
     evaluations.cancel(session, evaluation)
     session.commit()
-    if evaluation.status == Status.CANCELLED:
+    if not retention.needs_upload(session, evaluation.entry):
         service.storage.discard_upload(evaluation.entry_id)
     return report(session, evaluation)
 
@@ -67,7 +67,7 @@ def cancel(evaluation: Managed, session: Database, service: TheService) -> Submi
 def audit(evaluation: Owned, session: Database, service: TheService) -> Submission:
     """Add the protocol's optional audit. It fills a column of its own, and never lowers a rank."""
     evaluations.request_audit(session, evaluation)
-    submissions.admit(session, service, evaluation.entry.owner_id)
+    quotas.admit(session, service.settings, evaluation.entry.owner_id)
     session.commit()
     service.broker.wake()
     return report(session, evaluation)
@@ -77,7 +77,7 @@ def audit(evaluation: Owned, session: Database, service: TheService) -> Submissi
 def retry(evaluation: Managed, session: Database, service: TheService) -> Submission:
     """Go on with a cancelled or failed evaluation from where it stopped."""
     evaluations.retry(session, evaluation)
-    submissions.admit(session, service, evaluation.entry.owner_id)
+    quotas.admit(session, service.settings, evaluation.entry.owner_id)
     session.commit()
     service.broker.wake()
     return report(session, evaluation)

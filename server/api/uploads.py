@@ -13,9 +13,9 @@ from lcabench.benchmark.checkpoints.settings import SETTINGS
 from lcabench.server.api import body_limit, lanes
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation
+from lcabench.server.entries.changes import Accepted
 from lcabench.server.entries.details import Details
 from lcabench.server.entries.reports import Submission, report
-from lcabench.server.entries.submissions import Accepted
 from lcabench.server.errors import FieldError
 from lcabench.server.service import Service
 
@@ -28,7 +28,7 @@ File = Annotated[UploadFile | None, WithJsonSchema({"type": "string", "format": 
 def documented(form: type[Details]) -> dict[str, Any]:
     """What a route must tell OpenAPI, since its signature does not show the form."""
     body = {"required": True, "content": {"multipart/form-data": {"schema": form.model_json_schema()}}}
-    repeated = {"model": Submission, "description": "The same request was accepted before."}
+    repeated = {"model": Submission, "description": "The entry had that evaluation already."}
     return {"openapi_extra": {"requestBody": body}, "responses": {200: repeated}}
 
 

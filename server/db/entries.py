@@ -43,15 +43,16 @@ class Entry(Base):
     preview: Mapped[bool]  # inspected for the upload form, and never run or listed
     style: Mapped[int] = mapped_column(index=True)  # picks its colour and marker in every plot
     file_name: Mapped[str]
-    file_sha256: Mapped[str]
+    file_sha256: Mapped[str] = mapped_column(index=True)
+    companion_sha256: Mapped[str | None]
     file_bytes: Mapped[int] = mapped_column(BigInteger)
     stored_bytes: Mapped[int] = mapped_column(BigInteger)  # the upload's at first, and then the converted file's
-    created_at: Mapped[datetime] = mapped_column(default=now)
+    created_at: Mapped[datetime] = mapped_column(default=now)  # renewed when its file is sent again
 
     # As inspected
     architecture: Mapped[str | None]
     converted_sha256: Mapped[str | None] = mapped_column(index=True)  # names the converted file in storage
-    model_hash: Mapped[str | None]  # of the weights and their resolved description
+    model_hash: Mapped[str | None]  # of the weights and their description; null while the file waits to be read
     inspection: Mapped[Inspection | None] = mapped_column(Document(Inspection))  # last, as it is the widest
 
     owner: Mapped[User] = relationship()
@@ -71,7 +72,7 @@ class Evaluation(Base):
     __tablename__ = "evaluations"
     __table_args__ = (
         UniqueConstraint("entry_id", "protocol", "profile"),
-        Index("ix_evaluations_board", "entry_id", "id"),  # likewise
+        Index("ix_evaluations_board", "entry_id", "id"),  # likewise, for boards
         Index(None, "status", "served_at"),
         Index(None, "created_at"),
     )
@@ -82,7 +83,6 @@ class Evaluation(Base):
     protocol: Mapped[str]
     profile: Mapped[str]
     audit_requested: Mapped[bool] = mapped_column(default=False)
-    request_hash: Mapped[str | None] = mapped_column(unique=True)  # a repeated request finds this row
     created_at: Mapped[datetime] = mapped_column(default=now)
     origin: Mapped[Origin | None] = mapped_column(Document(Origin))  # null unless it was imported
 

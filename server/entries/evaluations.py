@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from lcabench.benchmark.data import datasets
 from lcabench.benchmark.data.tracks import Track, get_track, not_installed
 from lcabench.benchmark.protocols.plan import Plan
+from lcabench.benchmark.protocols.registry import all_protocols
 from lcabench.benchmark.protocols.shards import Measured, Shard, split
 from lcabench.benchmark.results.document import Inspection, Status
 from lcabench.benchmark.results.kept_images import KeptImage
@@ -65,38 +66,52 @@ def require_weights(entry: Entry) -> None:
         raise ConflictError("The entry was imported without its weights, so it cannot be run. Import it with them.")
 
 
-def queue_inspection(session: Session, evaluation: Evaluation) -> None:
-    dataset = datasets.digest(installed_track(evaluation))
-    session.add(Job(evaluation_id=evaluation.id, family=INSPECTION, family_hash=dataset))
+def has_protocol(evaluation: Evaluation) -> bool:
+    """False once the package that offered its protocol has been uninstalled."""
+    return evaluation.protocol in all_protocols()
+
+
+def start(session: Session, evaluation: Evaluation) -> None:
+    """Queue the reading of its entry's file or, if that has been read, whatever it has yet to measure."""
+    evaluation.error, evaluation.refused, evaluation.activity, evaluation.finished_at = None, False, None, None
+    scores.unrank(session, evaluation)
+    if evaluation.entry.model_hash is None:
+        _queue_inspection(session, evaluation)
+    elif evaluation.entry.preview:
+        _end(session, evaluation, Status.DONE)
+    else:
+        _schedule(session, evaluation)
+
+
+def read_again(session: Session, evaluation: Evaluation) -> None:
+    """Hold back all of its entry's evaluations until the file has been read once more."""
+    evaluation.entry.model_hash = None
+    for each in evaluation.entry.evaluations:
+        if each.status not in STOPPED:
+            start(session, each)
 
 
 def describe_model(entry: Entry, found: Inspection, converted: Fingerprint | None) -> None:
     """Only an imported entry can lack its weights."""
-    function = found.card.weights_sha256 + found.card.description.model_dump_json()
     entry.inspection, entry.architecture = found, one_line(found.card.architecture)
     entry.converted_sha256, entry.stored_bytes = converted or (None, 0)
-    entry.model_hash = hashlib.sha256(function.encode()).hexdigest()
+    entry.model_hash = _model_hash(found)
 
 
 def record_inspection(
     session: Session, evaluation: Evaluation, found: Inspection, converted: Fingerprint | None
 ) -> None:
-    describe_model(evaluation.entry, found, converted)
-    evaluation.activity = None
-    if evaluation.entry.preview:
-        _end(session, evaluation, Status.DONE)
-    else:
-        schedule(session, evaluation)
-
-
-def schedule(session: Session, evaluation: Evaluation) -> None:
-    """Bring the evaluation up to today's protocol."""
-    scores.unrank(session, evaluation)
-    evaluation.error = evaluation.finished_at = None
-    plan = current_plan(evaluation)
-    if evaluation.plan and evaluation.plan.seeds != plan.seeds:  # other samples, though no family's hash says so
-        outcomes.discard(session, evaluation)
-    _queue(session, evaluation, plan)
+    """Start the evaluations that have waited for it. Outcomes from a reading that gave another model are discarded."""
+    entry = evaluation.entry
+    if entry.inspection and _model_hash(entry.inspection) != _model_hash(found):
+        log.info("Entry %s is now read as another model, and is measured again", entry.id)
+        read_again(session, evaluation)
+        for each in entry.evaluations:
+            outcomes.discard(session, each)
+    waiting = [each for each in entry.evaluations if entry.model_hash is None and each.status.active]
+    describe_model(entry, found, converted)
+    for each in filter(has_protocol, waiting):
+        start(session, each)
 
 
 def end_unranked(session: Session, evaluation: Evaluation, plan: Plan) -> None:
@@ -113,7 +128,7 @@ def catch_up(session: Session, evaluation: Evaluation) -> None:
     except ConflictError as misfit:
         fail(session, evaluation, str(misfit), refused=True)
     else:
-        schedule(session, evaluation)
+        start(session, evaluation)
 
 
 def request_audit(session: Session, evaluation: Evaluation) -> None:
@@ -142,21 +157,24 @@ def fail(session: Session, evaluation: Evaluation, reason: str, *, refused: bool
     if not evaluation.status.active:
         return
     reason = reason[:MAX_ERROR_LENGTH].replace("\0", "")  # it may quote the file, and PostgreSQL stores no NUL
-    if evaluation.ranked_at:
+    if _only_its_audit_is_left(evaluation):
         evaluation.error = f"The optional audit could not be finished, and the entry stands without it. {reason}"
         cancel(session, evaluation)
-    else:
-        evaluation.error, evaluation.refused = reason, refused
-        _end(session, evaluation, Status.FAILED)
+        return
+    file_is_refused = refused and evaluation.entry.model_hash is None
+    for each in evaluation.entry.evaluations if file_is_refused else [evaluation]:
+        if each.status.active:
+            each.error, each.refused = reason, refused
+            _stop(session, each, Status.FAILED)
 
 
 def cancel(session: Session, evaluation: Evaluation) -> None:
     """Stop an evaluation, keeping what it has measured. Its workers notice when they next renew their leases."""
-    if evaluation.status.active and evaluation.ranked_at:  # only an audit that its owner asked for is left
+    if _only_its_audit_is_left(evaluation):
         evaluation.audit_requested = False
         _queue(session, evaluation, outcomes.plan_of(evaluation).with_audit(None))
     elif evaluation.status.active:
-        _end(session, evaluation, Status.CANCELLED)
+        _stop(session, evaluation, Status.CANCELLED)
 
 
 def retry(session: Session, evaluation: Evaluation) -> None:
@@ -165,14 +183,32 @@ def retry(session: Session, evaluation: Evaluation) -> None:
         raise ConflictError(
             f"Only a failed or cancelled submission can be retried, and this one is {evaluation.status}."
         )
-    if evaluation.entry.inspection:
-        evaluation.refused = False
-        schedule(session, evaluation)
-    elif session.scalar(select(Entry.id).where(Entry.id == evaluation.entry_id, retention.awaiting_inspection())):
-        evaluation.status, evaluation.error, evaluation.finished_at = Status.QUEUED, None, None
-        queue_inspection(session, evaluation)
-    else:
+    if not (evaluation.entry.inspection or retention.needs_upload(session, evaluation.entry)):
         raise ConflictError("The file was not kept. Upload it again.")
+    start(session, evaluation)
+
+
+def _model_hash(found: Inspection) -> str:
+    function = found.card.weights_sha256 + found.card.description.model_dump_json()
+    return hashlib.sha256(function.encode()).hexdigest()
+
+
+def _only_its_audit_is_left(evaluation: Evaluation) -> bool:
+    return evaluation.status.active and evaluation.ranked_at is not None and has_protocol(evaluation)
+
+
+def _queue_inspection(session: Session, evaluation: Evaluation) -> None:
+    evaluation.status, dataset = Status.QUEUED, datasets.digest(installed_track(evaluation))
+    _drop_unfinished_jobs(session, evaluation)
+    session.add(Job(evaluation_id=evaluation.id, family=INSPECTION, family_hash=dataset))
+
+
+def _schedule(session: Session, evaluation: Evaluation) -> None:
+    """Bring the evaluation up to today's protocol."""
+    plan = current_plan(evaluation)
+    if evaluation.plan and evaluation.plan.seeds != plan.seeds:  # other samples, though no family's hash says so
+        outcomes.discard(session, evaluation)
+    _queue(session, evaluation, plan)
 
 
 def _queue(session: Session, evaluation: Evaluation, plan: Plan) -> None:
@@ -215,11 +251,17 @@ def _advance(session: Session, evaluation: Evaluation) -> None:
         _queue(session, evaluation, plan)
 
 
+def _stop(session: Session, evaluation: Evaluation, status: Status) -> None:
+    scores.unrank(session, evaluation)
+    _end(session, evaluation, status)
+    entry = evaluation.entry
+    if entry.model_hash is None and entry.inspection and not any(each.status.active for each in entry.evaluations):
+        entry.model_hash = _model_hash(entry.inspection)  # a second reading came to nothing, so the first stands
+
+
 def _end(session: Session, evaluation: Evaluation, status: Status) -> None:
     evaluation.status, evaluation.activity, evaluation.finished_at = status, None, now()
     log.info("Evaluation %s ends as %s%s", evaluation.id, status, f": {evaluation.error!r}" if evaluation.error else "")
-    if status != Status.DONE:
-        evaluation.request_hash = None  # so that sending the file again starts afresh
     _drop_unfinished_jobs(session, evaluation)
 
 

@@ -13,12 +13,13 @@ from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.results import result_files
 from lcabench.benchmark.results.document import FORMAT_VERSION, Inspection, Record, Result
 from lcabench.benchmark.results.measurements import Measurements
+from lcabench.server.accounts import quotas
 from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Evaluation, LoadedReference
 from lcabench.server.db.origins import Origin, Training
 from lcabench.server.entries import evaluations, outcomes, stored_files, submissions
+from lcabench.server.entries.changes import Accepted, Scope
 from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.entries.submissions import Accepted, Scope
 from lcabench.server.errors import FieldError, blaming
 from lcabench.server.service import Service
 from lcabench.server.storage import Fingerprint, fingerprint
@@ -76,11 +77,19 @@ def import_entry(
         if missing and not weights:
             evaluations.end_unranked(session, evaluation, measured.plan)
         else:
-            evaluations.schedule(session, evaluation)
+            evaluations.start(session, evaluation)
         if evaluation.status.active and not weights:
             raise FieldError("weights", "The result's checks call for an audit that it lacks. Send the weights too.")
 
-    return submissions.accept(service, evaluation, [entry.file_sha256, weights], start, uploaded=bool(weights))
+    def add_weights(session: Session, earlier: Evaluation) -> None:
+        if weights and earlier.entry.lacks_weights:
+            evaluations.describe_model(earlier.entry, found, weights)
+            evaluations.start(session, earlier)
+            quotas.admit(session, service.settings, owner.id, uploaded=True)
+
+    if earlier := submissions.insert_unless_known(service, evaluation, start, uploaded=bool(weights)):
+        return submissions.repeat(service, earlier, scope, changes, add_weights)
+    return Accepted(evaluation, new=True)
 
 
 def take_outcomes(

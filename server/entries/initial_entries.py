@@ -16,9 +16,10 @@ from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Entry, Evaluation, LoadedReference
 from lcabench.server.db.origins import SHIPPED_OWNER
 from lcabench.server.entries import evaluations
+from lcabench.server.entries.changes import Scope
 from lcabench.server.entries.details import Details
 from lcabench.server.entries.imports import Parcel, import_entry, take_outcomes
-from lcabench.server.entries.submissions import Scope, Upload, submit
+from lcabench.server.entries.submissions import Upload, submit
 from lcabench.server.errors import ForbiddenError, TooManyError
 from lcabench.server.service import Service
 
@@ -40,7 +41,7 @@ def submit_examples(service: Service) -> None:
 
 
 def load_references(service: Service) -> None:
-    """Import each reference once, likewise."""
+    """Import each reference once, so that one which is deleted stays away."""
     owner, loaded = _owner_and_loaded(service)
     for reference in references.available().values():
         if reference.name in loaded:
@@ -74,7 +75,7 @@ def _update(session: Session, evaluation: Evaluation, reference: references.Refe
     result, stored = result_files.read(reference.result), evaluation.entry.inspection
     if stored and stored.card.weights_sha256 == result_files.card_of(result).weights_sha256:
         take_outcomes(session, evaluation, result_files.measurements_of(result), result.devices, reference)
-        evaluations.schedule(session, evaluation)
+        evaluations.start(session, evaluation)
 
 
 def _owner_and_loaded(service: Service) -> tuple[User, set[str]]:
@@ -85,4 +86,4 @@ def _owner_and_loaded(service: Service) -> tuple[User, set[str]]:
 
 def _start_example(mark: str, session: Session, evaluation: Evaluation) -> None:
     session.add(LoadedReference(name=mark))
-    evaluations.queue_inspection(session, evaluation)
+    evaluations.start(session, evaluation)

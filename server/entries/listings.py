@@ -26,7 +26,7 @@ COLUMNS = (
 class SubmissionQuery(Page):
     name: Name | None = Field(
         None,
-        description="The exact name. The newest entry then comes first, with its oldest evaluation first.",
+        description="The exact name. The entry that was sent last then comes first, with its oldest evaluation first.",
     )
     track: TrackName | None = None
     protocol: ProtocolName | None = None

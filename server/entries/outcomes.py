@@ -44,8 +44,9 @@ def adopt(session: Session, evaluation: Evaluation, measured: Measurements, devi
 
 
 def discard(session: Session, evaluation: Evaluation) -> None:
-    for table in (Job, KeptImageRow):
+    for table in (ResultRow, KeptImageRow):
         session.execute(delete(table).filter_by(evaluation_id=evaluation.id))
+    session.execute(delete(Job).filter_by(evaluation_id=evaluation.id, state=JobState.DONE))
 
 
 def reuse(session: Session, evaluation: Evaluation) -> None:

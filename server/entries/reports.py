@@ -16,8 +16,8 @@ from lcabench.server.db.accounts import User
 from lcabench.server.db.entries import Entry, Evaluation, Job, JobState
 from lcabench.server.db.origins import Origin
 from lcabench.server.entries import evaluations, outcomes
+from lcabench.server.entries.changes import Scope
 from lcabench.server.entries.details import Details
-from lcabench.server.entries.submissions import Scope
 from lcabench.server.errors import ConflictError
 from lcabench.server.queue import leases, worker_pool
 

@@ -20,6 +20,10 @@ def awaiting_inspection() -> ColumnElement[bool]:
     return and_(Entry.model_hash.is_(None), Entry.evaluations.any(may_run))
 
 
+def needs_upload(session: Session, entry: Entry) -> bool:
+    return session.scalar(select(Entry.id).where(Entry.id == entry.id, awaiting_inspection())) is not None
+
+
 def needed_files(session: Session, *conditions: ColumnElement[bool]) -> set[str]:
     """The entries' models, and the uploads that inspections wait for."""
     unread = session.scalars(select(Entry.id).where(awaiting_inspection(), *conditions)).all()

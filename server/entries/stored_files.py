@@ -29,6 +29,14 @@ def keep_upload(
     return service.storage.write(name, file), service.storage.write(second_name, companion) if companion else None
 
 
+def hand_over_upload(service: Service, sent_as: str, entry_id: str) -> None:
+    """Give an entry the files that were stored under another id."""
+    for name in (companion_name, upload_name):
+        if service.storage.has(name(sent_as)):
+            _record(service, [name(entry_id)])
+            service.storage.move(name(sent_as), name(entry_id))
+
+
 def keep_model(service: Service, converted: IO[bytes]) -> Fingerprint:
     """It replaces a file of the same name, which mends one that was damaged."""
     stored = fingerprint(converted)

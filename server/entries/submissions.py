@@ -1,30 +1,31 @@
-"""Accepting a submission as a new entry, with its first evaluation."""
+"""Accepting a model. It makes a new entry, unless its owner has sent it under that name before."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import PureWindowsPath
-from typing import IO, NamedTuple
+from typing import IO
 
-from sqlalchemy import func, select
-from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy import and_, func, select
+from sqlalchemy.orm import Session, selectinload
 
-from lcabench.benchmark.results.document import Status
+from lcabench.benchmark.data.tracks import get_track
 from lcabench.server.accounts import quotas
 from lcabench.server.db.accounts import User
-from lcabench.server.db.base import new_id
+from lcabench.server.db.base import new_id, now
 from lcabench.server.db.entries import Entry, Evaluation
-from lcabench.server.entries import evaluations, stored_files
+from lcabench.server.entries import changes, evaluations, stored_files
+from lcabench.server.entries.changes import Accepted, Scope
 from lcabench.server.entries.details import MAX_NAME_LENGTH, Details, one_line
-from lcabench.server.errors import ForbiddenError, blaming
+from lcabench.server.errors import ConflictError, blaming
 from lcabench.server.service import Service
+from lcabench.server.storage import Fingerprint
 
 RELEASE = version("lcabench")
-UPLOAD_COLUMNS = ("track", "settings", "file_sha256", "file_bytes", "stored_bytes")
+UPLOAD_COLUMNS = ("track", "settings", "file_sha256", "companion_sha256", "file_bytes", "stored_bytes")
+IDENTITY = ("owner_id", "name", "track", "file_sha256", "companion_sha256", "preview")
 NO_STYLE = -1  # a preview is never plotted
 
 Start = Callable[[Session, Evaluation], None]
@@ -39,18 +40,6 @@ class Upload:
     companion: IO[bytes] | None = None
 
 
-class Scope(NamedTuple):
-    """What an evaluation measures. An entry has at most one evaluation of each."""
-
-    protocol: str
-    profile: str
-
-
-class Accepted(NamedTuple):
-    evaluation: Evaluation
-    new: bool  # False if the same request had been accepted before
-
-
 def submit(
     service: Service,
     owner: User,
@@ -58,7 +47,7 @@ def submit(
     scope: Scope,
     details: Details,
     preview: bool = False,
-    start: Start = evaluations.queue_inspection,
+    start: Start = evaluations.start,
 ) -> Accepted:
     """Store the upload and queue its inspection. Its content is not read here: only confined workers parse it."""
     evaluation = draft(owner, scope, details, plain_file_name(upload.file_name), preview)
@@ -70,24 +59,26 @@ def submit(
         unless_new.callback(service.storage.discard_upload, entry.id)
         file, companion = stored_files.keep_upload(service, entry.id, upload.file, upload.companion)
         entry.file_sha256, entry.file_bytes = file
+        entry.companion_sha256 = companion.sha256 if companion else None
         entry.stored_bytes = file.size + (companion.size if companion else 0)
-        # Another release may read the same file otherwise, so sending it to that one is a new request.
-        accepted = accept(service, evaluation, [file.sha256, companion, RELEASE], start, uploaded=True)
-        if accepted.new:
+        if not (earlier := insert_unless_known(service, evaluation, start, uploaded=True)):
             unless_new.pop_all()
-        elif (weights := accepted.evaluation.entry.converted_sha256) and not service.storage.has_intact_model(weights):
-            _read_again(service, owner, scope, entry)
-            unless_new.pop_all()
-    return accepted
+            return Accepted(evaluation, new=True)
+        if preview:  # it runs nothing, so one evaluation serves every profile
+            scope = Scope(earlier.evaluations[0].protocol, earlier.evaluations[0].profile)
+        if not _needs_reading(service, earlier):
+            return repeat(service, earlier, scope, details)
+        stored_files.hand_over_upload(service, entry.id, earlier.id)
+        return repeat(service, earlier, scope, details, evaluations.read_again)
 
 
-def _read_again(service: Service, owner: User, scope: Scope, repeated: Entry) -> None:
-    """Queue a repeated upload as a preview. No list shows it, and reading it puts its model back in the storage."""
-    preview = draft(owner, scope, Details(), repeated.file_name, preview=True)
-    for name in ("id", *UPLOAD_COLUMNS):
-        setattr(preview.entry, name, getattr(repeated, name))
-    preview.id = repeated.id
-    accept(service, preview, [preview.id], evaluations.queue_inspection, uploaded=False)
+def resubmit(service: Service, owner: User, source: Evaluation, scope: Scope, details: Details) -> Accepted:
+    """Extend the source's entry. A preview, or a model under another name, counts as sent anew."""
+    known = source.entry
+    if known.preview or details.name not in ("", known.name):
+        return _enter_anew(service, owner, source, scope, details)
+    _require_model(source)
+    return changes.extend(service, known.id, scope, partial(changes.amend, details=details))
 
 
 def plain_file_name(sent: str) -> str:
@@ -102,55 +93,89 @@ def draft(owner: User, scope: Scope, details: Details, file_name: str, preview: 
     return Evaluation(id=entry.id, entry=entry, **scope._asdict())
 
 
-def accept(
-    service: Service, evaluation: Evaluation, content: list[object], start: Start, *, uploaded: bool
-) -> Accepted:
-    """Insert a draft and `start` it, in one transaction, unless the same `content` was sent so before."""
+def insert_unless_known(service: Service, evaluation: Evaluation, start: Start, *, uploaded: bool) -> Entry | None:
+    """Insert a draft and `start` it, in one transaction, or else return the entry that it repeats."""
     entry = evaluation.entry
-    asked = [getattr(entry, name) for name in ("owner_id", "track", "settings", "preview", *Details.model_fields)]
-    request = json.dumps([content, evaluation.protocol, evaluation.profile, asked], sort_keys=True)
-    evaluation.request_hash = request_hash = hashlib.sha256(request.encode()).hexdigest()
-    try:
-        with service.sessions.begin() as session:
-            _insert(session, evaluation)
-            start(session, evaluation)
-            admit(session, service, entry.owner_id, uploaded=uploaded)
-    except IntegrityError:
-        with service.sessions() as session:
-            earlier = session.scalar(select(Evaluation).where(Evaluation.request_hash == request_hash))
-        if earlier is None:
-            raise
-        return Accepted(earlier, new=False)
+    with service.sessions.begin() as session:
+        quotas.lock_account(session, entry.owner_id)  # so that of two requests at once, one finds the other's entry
+        if earlier := _earlier(session, evaluation):
+            return earlier
+        if entry.style is None:
+            next_style = func.coalesce(func.max(Entry.style) + 1, 0)
+            entry.style = NO_STYLE if entry.preview else session.execute(select(next_style)).scalar_one()
+        session.add(evaluation)
+        session.flush()
+        start(session, evaluation)
+        quotas.admit(session, service.settings, entry.owner_id, uploaded=uploaded)
     if evaluation.status.active:
         service.broker.wake()  # after the commit, so that the worker finds the row
+    return None
+
+
+def repeat(service: Service, earlier: Entry, scope: Scope, details: Details, update: Start | None = None) -> Accepted:
+    """Answer with the earlier entry, which becomes the latest of its name, and never more public than it was."""
+
+    def change(session: Session, entry: Entry) -> None:
+        stated = details.given() | {"name": entry.name, "extra_data": entry.extra_data or details.extra_data}
+        stated |= {name: stated[name] and getattr(entry, name) for name in stated.keys() & {"public", "share_weights"}}
+        changes.amend(session, entry, Details(**stated))
+        entry.created_at = now()
+        if update:
+            update(session, entry.evaluations[0])
+
+    return changes.extend(service, earlier.id, scope, change)
+
+
+def _earlier(session: Session, sent: Evaluation) -> Entry | None:
+    """Renaming can leave several, and then the one with this profile is preferred, or else the newest."""
+    alike = select(Entry).filter_by(**{name: getattr(sent.entry, name) for name in IDENTITY})
+    has_it = Entry.evaluations.any(and_(Evaluation.protocol == sent.protocol, Evaluation.profile == sent.profile))
+    best_first = alike.order_by(has_it.desc(), Entry.created_at.desc()).options(selectinload(Entry.evaluations))
+    return next((each for each in session.scalars(best_first) if _is_repeated_by(each, sent.entry)), None)
+
+
+def _is_repeated_by(earlier: Entry, sent: Entry) -> bool:
+    track, plans = get_track(sent.track), (each.plan for each in earlier.evaluations if each.plan)
+    if earlier.settings != sent.settings or not all(plan.fits(track) for plan in plans):
+        return False
+    if sent.inspection:  # an import, or a stored model under another name
+        return earlier.model_hash == sent.model_hash
+    return earlier.evaluations[0].origin is None  # an import's file is a result, which no worker can read
+
+
+def _needs_reading(service: Service, entry: Entry) -> bool:
+    """It does if the last attempt came to nothing, if another release may have misread it, or if its model is lost."""
+    if entry.model_hash is None:
+        return not any(each.status.active for each in entry.evaluations)
+    assert entry.inspection is not None
+    assert entry.converted_sha256 is not None
+    read_by = entry.inspection.software.get("lcabench")
+    return read_by != RELEASE or not service.storage.has_intact_model(entry.converted_sha256)
+
+
+def _enter_anew(service: Service, owner: User, source: Evaluation, scope: Scope, details: Details) -> Accepted:
+    _require_model(source)
+    known = source.entry
+    evaluations.require_weights(known)
+    assert known.inspection is not None
+    assert known.converted_sha256 is not None
+    found, converted = known.inspection, Fingerprint(known.converted_sha256, known.stored_bytes)
+    evaluation = draft(owner, scope, details, known.file_name, preview=False)
+    inherited = set(UPLOAD_COLUMNS)
+    if not known.preview:  # so a private model stays private, and extra data stays declared, unless the request says
+        inherited |= {"style", "public", "extra_data"} - details.given().keys()
+    for name in inherited:
+        setattr(evaluation.entry, name, getattr(known, name))
+    start: Start = partial(evaluations.record_inspection, found=found, converted=converted)
+    if not known.preview:  # only a fresh reading may correct an earlier entry's
+        evaluations.describe_model(evaluation.entry, found, converted)
+        start = evaluations.start
+    if earlier := insert_unless_known(service, evaluation, start, uploaded=False):
+        return repeat(service, earlier, scope, details, start if known.preview else None)
     return Accepted(evaluation, new=True)
 
 
-def admit(session: Session, service: Service, owner_id: int, *, uploaded: bool = False) -> None:
-    """Refuse a transaction that adds work, unless its owner may have that work."""
-    quotas.enforce(session, service.settings, owner_id, uploaded=uploaded)
-    # An upload can take long. The quota's check has locked the owner's row, so this holds until the commit.
-    if session.scalar(select(User.disabled).filter_by(id=owner_id)):
-        raise ForbiddenError("The owner's account has been disabled.")
-
-
-def _insert(session: Session, evaluation: Evaluation) -> None:
-    if (entry := evaluation.entry).style is None:
-        next_style = func.coalesce(func.max(Entry.style) + 1, 0)
-        entry.style = NO_STYLE if entry.preview else session.execute(select(next_style)).scalar_one()
-    _allow_roll_back(session, evaluation)
-    session.add(evaluation)
-    session.flush()
-
-
-def _allow_roll_back(session: Session, evaluation: Evaluation) -> None:
-    """Once a name has moved on, sending a finished entry's request again is no retry: it takes the name back."""
-    earlier = session.scalar(select(Evaluation).filter_by(request_hash=evaluation.request_hash, status=Status.DONE))
-    if earlier is None or (entry := earlier.entry).preview:
-        return
-    namesakes = select(Entry).filter_by(owner_id=entry.owner_id, name=entry.name, track=entry.track, preview=False)
-    latest = session.scalars(namesakes.order_by(Entry.created_at.desc()).limit(1)).one()
-    same_model = (latest.file_sha256, latest.settings) == (entry.file_sha256, entry.settings)
-    if not same_model or latest.evaluations[0].status in evaluations.STOPPED:
-        earlier.request_hash = None
-        session.flush()
+def _require_model(source: Evaluation) -> None:
+    if source.entry.inspection is None:
+        raise ConflictError("That submission's file has not been read, so there is no model to evaluate.")
+    evaluations.installed_track(source)

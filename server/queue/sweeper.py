@@ -82,11 +82,11 @@ def _outdated(session: Session) -> Iterator[str]:
     """Those under another hash, except finished ones whose models no longer fit: an own track's classes can change."""
     tracks, protocols = {name: track for name, track in all_tracks().items() if track.test_size}, all_protocols()
     kind = (Entry.track, Evaluation.protocol, Evaluation.profile, Evaluation.protocol_hash)
-    # An import may have come without its weights.
     runnable = (
         Evaluation.status.in_(ALIVE),
         Evaluation.protocol_hash.is_not(None),
-        Entry.converted_sha256.is_not(None),
+        Entry.model_hash.is_not(None),  # it is not being read again
+        Entry.converted_sha256.is_not(None),  # an import may have come without its weights
     )
     one_of_each = select(*kind, func.min(Evaluation.id)).join_from(Evaluation, Entry).where(*runnable).group_by(*kind)
     for track, protocol, profile, digest, example in session.execute(one_of_each).all():

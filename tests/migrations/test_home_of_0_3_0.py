@@ -22,7 +22,7 @@ from lcabench.server.queue import leases, sweeper, worker_pool
 from lcabench.server.service import Service
 from lcabench.server.settings import Settings
 from tests.backends import follow_inserted_ids, on_sqlite
-from tests.serving import API, client_for, settle
+from tests.serving import API, claim, client_for, post, settle
 
 ARCHIVE = Path(__file__).with_name("version_0_3_0") / "home.zip"
 BOARD = "/api/v1/leaderboard"
@@ -160,6 +160,17 @@ def test_entries_run_only_what_is_new_and_stay_readable(service, old, stranger):
     assert "Not ranked." in stranger.get(f"/models/{bare['id']}").text
 
 
+def test_a_file_that_is_sent_again_is_read_into_its_old_entry(service, old):
+    old.owner.delete(f"{API}/{old.ids['queued']}")
+    again = post(old.owner, b"noted 0.6", name="noted").json()
+    assert (again["id"], again["status"]) == (old.ids["noted"], "queued")
+    reading = claim(service)
+    sweeper.rerun_outdated(service)
+    assert (reading.evaluation.id, leases.renew(service, reading)) == (again["id"], True)
+    settle(service, reading)
+    assert counts(old.get("noted"), UNCHANGED) == counts(old.documents["noted"], UNCHANGED)
+
+
 @on_sqlite
 def test_a_worker_brings_a_stored_model_file_up_to_date(service, old, work):
     for name in old.ids.keys() - {"real"}:
@@ -201,4 +212,4 @@ def test_its_exports_are_imported_and_run_if_they_have_weights(service, old):
         assert send(old.admin.get(f"{API}/{bare['id']}/export.json").text)["results"] == bare["results"]
     weights = old.owner.get(f"{API}/{old.ids['real']}/weights.safetensors").content
     whole = send(old.exports["real"], weights=weights)
-    assert waiting(service, whole["id"]) == NEW
+    assert (whole["id"], waiting(service, whole["id"])) == (send(old.exports["real"])["id"], NEW)

@@ -180,7 +180,7 @@ def test_no_work_waits_for_ever_on_a_track_whose_classes_changed(service, owner,
     write_video(folder / "=green/more.avi", solid((0, 200, 0)))
     add_own("mine", folder, size=8, may_replace=True)
     with service.sessions.begin() as session:
-        evaluations.schedule(session, evaluations.lock(session, running))
+        evaluations.start(session, evaluations.lock(session, running))
 
     (folder / "=green").rename(folder / "0 green")
     add_own("mine", folder, size=8, may_replace=True)

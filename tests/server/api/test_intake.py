@@ -36,15 +36,8 @@ def test_a_retried_request_makes_no_duplicate(service, owner, other):
         len({first, submit(owner, name="mine", mean="0.5"), submit(owner, name="new"), submit(other, name="mine")}) == 4
     )
     owner.post(f"{API}/{first}/cancel")
-    assert submit(owner, name="mine") != first
-
-
-@on_sqlite
-def test_a_roll_back_becomes_the_latest_entry_of_its_name(service, owner):
-    for content in (b"first", b"second", b"first"):
-        latest = submit(owner, content, name="production")
-        simulate(service)
-    assert owner.get(API, params={"name": "production"}).json()["submissions"][0]["id"] == latest
+    again = post(owner, name="mine").json()
+    assert (again["id"], again["status"]) == (first, "queued")
 
 
 @pytest.mark.parametrize(
