@@ -16,6 +16,7 @@ import fsspec
 CHUNK_BYTES = 2**20
 UPLOADS, MODELS = "uploads", "models"
 MARK = "database.json"  # says which database the storage belongs to
+ENTERED = ".entered"  # ends the name of an empty file beside a model that has been more than a preview
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,8 @@ class Storage:
         return digest.hexdigest() == sha256
 
     def all_names(self) -> set[str]:
-        return {*self.names(UPLOADS), *self.names(MODELS)}
+        """Of the uploads and the models."""
+        return {name for folder in (UPLOADS, MODELS) for name in self.names(folder) if not name.endswith(ENTERED)}
 
     def names(self, folder: str) -> list[str]:
         with self._reaching():

@@ -71,6 +71,8 @@ class Jobs:
             assert found is not None
             with conversion.target.open("rb") as file:
                 converted = stored_files.keep_model(self._service, file)
+            if not entry.preview:
+                stored_files.mark_entered(self._service, converted.sha256)
         with leases.holding(self._service, lease) as (session, evaluation, job):
             job.state = JobState.DONE
             evaluations.record_inspection(session, evaluation, found, converted)

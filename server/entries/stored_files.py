@@ -3,6 +3,7 @@
 A file that the database has no record of is left alone: it may be newer than a backup that was restored.
 """
 
+import io
 import secrets
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -15,7 +16,7 @@ from lcabench.server.db.base import now
 from lcabench.server.db.storage import StoredFile
 from lcabench.server.entries import pairing, retention
 from lcabench.server.service import Service
-from lcabench.server.storage import MODELS, Fingerprint, companion_name, fingerprint, model_name, upload_name
+from lcabench.server.storage import ENTERED, MODELS, Fingerprint, companion_name, fingerprint, model_name, upload_name
 
 GRACE = timedelta(hours=1)  # a file that has just been written may be about to get its entry
 CLOCK_SKEW = timedelta(minutes=5)  # between the storage and the server
@@ -46,13 +47,19 @@ def keep_model(service: Service, converted: IO[bytes]) -> Fingerprint:
     return stored
 
 
+def mark_entered(service: Service, sha256: str) -> None:
+    """A database that is restored from before now knows the model at most as a preview, and must not delete it."""
+    _record(service, [mark := model_name(sha256) + ENTERED])
+    service.storage.write(mark, io.BytesIO())
+
+
 def delete_given_up(service: Service) -> None:
     pairing.require(service)
     _note_what_is_needed(service)
     overdue = StoredFile.given_up_at < now() - GRACE
     with service.sessions() as session:
         names = session.scalars(select(StoredFile.name).where(overdue)).all()
-    for name in names:
+    for name in sorted(names, key=lambda name: not name.endswith(ENTERED)):  # a mark goes before its model
         # The row stays locked until the file is gone, so whoever stores the same model again waits for that.
         with service.sessions.begin() as session:
             forget = delete(StoredFile).where(StoredFile.name == name, overdue).returning(StoredFile.given_up_at)
@@ -71,15 +78,17 @@ def _record(service: Service, names: list[str]) -> None:
 def _note_what_is_needed(service: Service) -> None:
     with service.sessions.begin() as session:
         files = session.execute(select(StoredFile.name, StoredFile.given_up_at)).all()
-        needed = retention.needed_files(session)
+        needed_files, moment = retention.needed_files(session), now()
         for name, given_up_at in files:
-            if (name in needed) == bool(given_up_at):
-                since = None if name in needed else now()
+            needed = name.removesuffix(ENTERED) in needed_files
+            if needed == bool(given_up_at):
+                since = None if needed else moment
                 session.execute(update(StoredFile).filter_by(name=name).values(given_up_at=since))
 
 
 def _delete_unless_newer(service: Service, name: str, given_up_at: datetime) -> None:
-    """A file that was written after it was given up belongs to an entry that a restored database lacks."""
+    """A file that was written since, or whose mark is unknown, belongs to an entry that a restored database lacks."""
     with suppress(FileNotFoundError):
-        if service.storage.modified(name) < given_up_at + CLOCK_SKEW:
+        rewritten = service.storage.modified(name) > given_up_at + CLOCK_SKEW
+        if not (rewritten or service.storage.has(name + ENTERED)):
             service.storage.delete(name)

@@ -167,7 +167,9 @@ def _enter_anew(service: Service, owner: User, source: Evaluation, scope: Scope,
     for name in inherited:
         setattr(evaluation.entry, name, getattr(known, name))
     start: Start = partial(evaluations.record_inspection, found=found, converted=converted)
-    if not known.preview:  # only a fresh reading may correct an earlier entry's
+    if known.preview:
+        stored_files.mark_entered(service, converted.sha256)
+    else:  # only a fresh reading may correct an earlier entry's
         evaluations.describe_model(evaluation.entry, found, converted)
         start = evaluations.start
     if earlier := insert_unless_known(service, evaluation, start, uploaded=False):

@@ -7,14 +7,16 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import delete, select, update
 from typer.testing import CliRunner
 
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import app
-from lcabench.server.db.storage import Installation
+from lcabench.server.db.entries import Entry
+from lcabench.server.db.storage import Installation, StoredFile
 from lcabench.server.entries import pairing, stored_files
 from lcabench.server.entries.initial_entries import submit_examples
+from lcabench.server.queue import sweeper
 from lcabench.server.storage import MARK
 from tests.backends import embedded, on_sqlite, opened
 from tests.serving import API, entry, post, simulate
@@ -115,3 +117,22 @@ def test_only_files_that_were_given_up_are_deleted_and_that_is_logged(service, o
     stored_files.delete_given_up(service)
     assert contents(service) == before - {b"alone 0.5"}
     assert f"Deleted models/{files[b'alone 0.5'].name}" in caplog.text
+
+
+@pytest.mark.parametrize("restored", [True, False])
+def test_a_preview_that_was_evaluated_after_a_backup_keeps_its_weights(service, owner, monkeypatch, restored):
+    preview = post(owner, b"previewed", preview="true").json()["id"]
+    simulate(service)
+    with service.sessions() as session:
+        in_the_backup = session.scalars(select(StoredFile.name)).all()
+    evaluated = owner.post(API, data={"source": preview}).json()["id"]
+    with service.sessions.begin() as session:
+        session.execute(delete(Entry).filter_by(id=evaluated))
+        if restored:
+            session.execute(delete(StoredFile).where(StoredFile.name.not_in(in_the_backup)))
+    monkeypatch.setattr(sweeper, "PREVIEW_LIFETIME", timedelta())
+    monkeypatch.setattr(stored_files, "GRACE", timedelta())
+    service.broker.wake()
+    sweeper.tidy(service)
+    stored_files.delete_given_up(service)
+    assert contents(service) == ({b"previewed", b""} if restored else set())
