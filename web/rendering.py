@@ -9,6 +9,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from lcabench.benchmark.data.datasets import source_of
 from lcabench.benchmark.data.tracks import all_tracks, title_of
 from lcabench.benchmark.protocols.registry import all_protocols
 from lcabench.server.accounts import tokens
@@ -64,6 +65,7 @@ _templates.filters |= {each.__name__: each for each in (percent, points, duratio
 _templates.globals |= {
     "all_tracks": all_tracks,
     "track_title": title_of,
+    "track_source": source_of,
     "all_protocols": all_protocols,
     "PLOTLY_URL": PLOTLY_URL,
     "VERSION": version("lcabench"),
