@@ -18,7 +18,7 @@ from lcabench.server.api.dependencies import Database, TheService, Visible, Visi
 from lcabench.server.boards import comparisons, leaderboard, snapshots
 from lcabench.server.boards.leaderboard import Board, PagedSelection
 from lcabench.server.db.entries import Evaluation
-from lcabench.server.entries import access, outcomes, reports
+from lcabench.server.entries import access, evaluations, outcomes, reports
 from lcabench.server.entries.changes import Scope
 from lcabench.server.entries.listings import SubmissionQuery, listing
 from lcabench.server.fields import ProtocolName
@@ -43,7 +43,8 @@ def board(
     if "sort" in request.query_params:  # which names one of this protocol's scores
         asked["protocol"] = selection.protocol
     coming = [Board(each.protocol, each.track, each.profile) for each in under_way.submissions]
-    for candidate in [*occupied, *coming]:
+    offered = leaderboard.all_boards()
+    for candidate in [*occupied, *(each for each in coming if each in offered)]:
         if asked.items() <= candidate._asdict().items():
             selection = selection.model_copy(update=candidate._asdict())
             break
@@ -96,7 +97,7 @@ def submissions(
 
 @router.get("/models/{id}")
 def model(request: Request, evaluation: Visible, service: TheService, session: Database, user: Visitor) -> Response:
-    measurements = outcomes.measurements(session, evaluation) if evaluation.plan else None
+    measurements = reports.readable_measurements(session, evaluation)
     submission = reports.report_with(session, evaluation, measurements)
     samples_shown = access.may_see_samples(user, evaluation.entry, service.settings)
     sections, classes, pictures = [], {}, {}
@@ -110,8 +111,7 @@ def model(request: Request, evaluation: Visible, service: TheService, session: D
         "model.html",
         user,
         entry=evaluation.entry,
-        protocol=get_protocol(evaluation.protocol),
-        overall_of=leaderboard.overall_of(evaluation.plan) if evaluation.plan else [],
+        overall_of=leaderboard.overall_of(submission.plan) if submission.plan else [],
         submission=submission,
         owned=access.may_change(user, evaluation.entry),
         managed=access.may_manage(user, evaluation.entry),
@@ -147,7 +147,7 @@ def protocol_page(request: Request, user: Visitor, protocol: ProtocolName = DEFA
 
 def _further(evaluation: Evaluation) -> dict[Scope, float]:
     """What its entry has yet to run, in seconds: the larger profiles, and each other protocol's default one."""
-    profiles = list(get_protocol(evaluation.protocol).profiles)
+    profiles = list(get_protocol(evaluation.protocol).profiles) if evaluations.has_protocol(evaluation) else []
     larger = profiles[profiles.index(evaluation.profile) + 1 :] if evaluation.profile in profiles else profiles
     offered = {Scope(evaluation.protocol, profile) for profile in larger}
     offered |= {

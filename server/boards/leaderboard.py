@@ -145,14 +145,19 @@ def overall_of(plan: Plan) -> list[str]:
     return [family.title for family in plan.rules.overall if family.runs_on(plan.track, plan.video)]
 
 
-def occupied(session: Session) -> list[Board]:
-    """The boards that rank something, with each track's largest profile first."""
-    boards = [
+def all_boards() -> list[Board]:
+    """Each track's largest profile comes first."""
+    return [
         Board(protocol.name, track, profile)
         for protocol in all_protocols().values()
         for track in all_tracks()
         for profile in reversed(list(protocol.profiles))
     ]
+
+
+def occupied(session: Session) -> list[Board]:
+    """The boards that rank something."""
+    boards = all_boards()
     used = session.execute(select(*(exists().where(_on_board(board.key)) for board in boards))).one()
     return [board for board, ranks in zip(boards, used, strict=True) if ranks]
 

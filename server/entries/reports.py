@@ -21,6 +21,8 @@ from lcabench.server.entries.details import Details
 from lcabench.server.errors import ConflictError
 from lcabench.server.queue import leases, worker_pool
 
+STRANDED = "Waiting for a worker that holds its dataset and its protocol"
+
 
 class Progress(BaseModel):
     fraction: float = Field(description="Of the work, from 0 to 1.")
@@ -64,7 +66,13 @@ class Submission(Result):
 
 
 def report(session: Session, evaluation: Evaluation) -> Submission:
-    return report_with(session, evaluation, outcomes.measurements(session, evaluation) if evaluation.plan else None)
+    return report_with(session, evaluation, readable_measurements(session, evaluation))
+
+
+def readable_measurements(session: Session, evaluation: Evaluation) -> Measurements | None:
+    """None before its file is read, and while the protocol that gives its outcomes their meaning is not installed."""
+    readable = evaluation.plan and evaluations.has_protocol(evaluation)
+    return outcomes.measurements(session, evaluation) if readable else None
 
 
 def export(session: Session, evaluation: Evaluation, weights_shown: bool) -> Submission:
@@ -83,7 +91,7 @@ def export(session: Session, evaluation: Evaluation, weights_shown: bool) -> Sub
 
 def report_with(session: Session, evaluation: Evaluation, measurements: Measurements | None) -> Submission:
     """For a caller that has loaded the outcomes already."""
-    entry, plan = evaluation.entry, evaluation.plan
+    entry, plan = evaluation.entry, measurements.plan if measurements else None
     found = entry.inspection
     figures = figures_of(measurements)
     devices = select(Job.device).where(Job.evaluation_id == evaluation.id).distinct()
@@ -105,7 +113,7 @@ def report_with(session: Session, evaluation: Evaluation, measurements: Measurem
         details=Details.model_validate(entry),
         file=UploadedFile(name=entry.file_name, sha256=entry.file_sha256, bytes=entry.file_bytes),
         origin=evaluation.origin,
-        progress=progress_of(session, evaluation) if evaluation.status.active else None,
+        progress=_progress(session, evaluation, plan) if evaluation.status.active else None,
         unranked=_why_unranked(evaluation),
         error=evaluation.error,
         refused=evaluation.refused,
@@ -114,9 +122,9 @@ def report_with(session: Session, evaluation: Evaluation, measurements: Measurem
     )
 
 
-def progress_of(session: Session, evaluation: Evaluation) -> Progress:
+def _progress(session: Session, evaluation: Evaluation, plan: Plan | None) -> Progress:
     fraction, seconds_left = 0.0, None
-    if (plan := evaluation.plan) and evaluation.entry.inspection:
+    if plan and evaluation.entry.inspection:
         totals = (
             select(Job.family, func.sum(Job.stop - Job.start), func.sum(Job.seconds))
             .where(Job.evaluation_id == evaluation.id, outcomes.measured_for(plan))
@@ -137,7 +145,7 @@ def progress_of(session: Session, evaluation: Evaluation) -> Progress:
         fraction=fraction,
         seconds_left=seconds_left,
         place_in_queue=_place_in_queue(session, evaluation),
-        activity="Waiting for a worker that holds its dataset and its protocol" if stranded else evaluation.activity,
+        activity=STRANDED if stranded or not evaluations.has_protocol(evaluation) else evaluation.activity,
         workers=workers,
     )
 
@@ -160,6 +168,8 @@ def expected_seconds(evaluation: Evaluation) -> dict[Scope, float]:
 def _why_unranked(evaluation: Evaluation) -> str | None:
     if evaluation.status != Status.DONE or (plan := evaluation.plan) is None:
         return None
+    if not evaluations.has_protocol(evaluation):
+        return f"The protocol {evaluation.protocol!r} is no longer installed here. Its results return when it is."
     try:
         current = evaluations.current_plan(evaluation)
     except InputError as error:
