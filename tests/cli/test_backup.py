@@ -14,7 +14,9 @@ from typer.testing import CliRunner
 from lcabench.benchmark.errors import InputError
 from lcabench.cli import app
 from lcabench.server.backups import saving
+from lcabench.server.entries import pairing, retention
 from tests.backends import opened
+from tests.migrations.test_home_of_0_3_0 import ARCHIVE
 from tests.serving import API, client_for, entry, simulate, submit
 
 KILLED_WHILE_WRITING = """
@@ -81,6 +83,19 @@ def test_a_killed_servers_home_is_set_aside_and_its_log_is_not_replayed(archive,
     if not damaged:
         with closing(sqlite3.connect(aside / "lcabench.db")) as old:
             assert old.execute("SELECT DISTINCT name FROM entries").fetchall() == [("after the backup",)]
+
+
+def test_a_backup_from_before_the_upgrade_can_replace_a_newer_installation(archive, empty_home, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, ZipFile(ARCHIVE) as old_home:
+        old_home.extractall(tmp_path / "old")
+        patch.setenv("LCABENCH_HOME", str(tmp_path / "old"))
+        assert "missing" not in run("backup", tmp_path / "old.zip")
+    run("restore", tmp_path / "old.zip", "--replace")
+    with opened({}) as service, service.sessions() as session:
+        pairing.require(service)
+        models = {name for name in retention.needed_files(session) if name.startswith("models")}
+        assert set() < models <= service.storage.all_names()
+    assert b"done 0.5" in files_in(next(empty_home.glob("replaced-*"))).values()
 
 
 def test_a_running_service_is_not_restored_over(archive):
