@@ -27,9 +27,9 @@ def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
 
     A caller's own module may do anything, so any failure here means only that it runs as it is.
     """
-    if halves := split_at_noise(model):
-        steady, noisy = halves
-        return SharedStart(optimised(steady, probe), optimised(noisy, steady(probe).detach()))
+    if parts := split_at_noise(model):
+        rates = parts.noise(parts.steady(probe)).detach()
+        return SharedStart(optimised(parts.steady, probe), parts.noise, optimised(parts.rest, rates))
     for channels_last in (True, False):  # a `view` in the caller's code may need torch's default layout
         try:
             return _verified(_faster_copy(model, probe, channels_last), model, probe)

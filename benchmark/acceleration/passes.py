@@ -1,4 +1,4 @@
-"""Several passes of a randomised model over one sample."""
+"""Several passes of a randomised model over each sample."""
 
 from torch import Tensor, nn
 
@@ -8,35 +8,32 @@ from lcabench.benchmark.models.network import Network
 
 
 class SharedStart(nn.Module):
-    """A model in two halves, of which only the second draws noise."""
+    """A VOneNet, in which all that comes before the noise is computed once for all of a sample's passes."""
 
-    def __init__(self, steady: nn.Module, noisy: nn.Module) -> None:
+    def __init__(self, steady: nn.Module, noise: VOneNoise, rest: nn.Module) -> None:
         super().__init__()
-        self.steady, self.noisy = steady, noisy
+        self.steady, self.noise, self.rest = steady, noise, rest
 
     def forward(self, pixels: Tensor, passes: int = 1) -> Tensor:
-        logits: Tensor = self.noisy(_times(self.steady(pixels), passes))
+        logits: Tensor = self.rest(self.noise(self.steady(pixels), passes))
         return logits
 
 
-def split_at_noise(model: nn.Module) -> tuple[nn.Module, nn.Module] | None:
-    """The halves of a VOneNet, whose filters would otherwise take half the time of every pass."""
+def split_at_noise(model: nn.Module) -> SharedStart | None:
+    """A VOneNet's filters would otherwise take half the time of every pass."""
     if type(model) is not Network or not isinstance(model.frontend, nn.Sequential):
         return None
     *steady, last = model.frontend
     if not (isinstance(last, VOneNoise) and is_plain(model) and is_plain(model.frontend)):
         return None
     normalize, _, *rest = model.children()
-    return nn.Sequential(normalize, *steady), nn.Sequential(last, *rest)
+    return SharedStart(nn.Sequential(normalize, *steady), last, nn.Sequential(*rest))
 
 
-def repeated(model: nn.Module, sample: Tensor, passes: int) -> Tensor:
-    """The model's answers to a batch of one, so many times over. A batch of any size may take one pass."""
+def repeated(model: nn.Module, batch: Tensor, passes: int) -> Tensor:
+    """The model's answers to each sample so many times over, in neighbouring rows."""
     if isinstance(model, SharedStart):
-        return model.forward(sample, passes)
-    output: Tensor = model(_times(sample, passes).clone())  # some models normalise their input in place
+        return model.forward(batch, passes)
+    copies = batch if passes == 1 else batch[:, None].expand(-1, passes, *batch.shape[1:]).flatten(0, 1)
+    output: Tensor = model(copies.clone())  # some models normalise their input in place
     return output
-
-
-def _times(batch: Tensor, passes: int) -> Tensor:
-    return batch.expand(passes * len(batch), *batch.shape[1:])

@@ -1,11 +1,13 @@
 """A model as the protocol sees it: logits and input gradients for any number of samples."""
 
 import copy
+import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ from lcabench.benchmark.attacks.settings import PGD_SETTINGS
 from lcabench.benchmark.data.datasets import Dataset
 from lcabench.benchmark.errors import InputError
 from lcabench.benchmark.runtime.precision import full_precision
+from lcabench.benchmark.runtime.sample_noise import SharedNoiseError, seeded_apart
 from lcabench.benchmark.runtime.torch_generators import seeded
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # (logits, labels) -> one value a sample
@@ -28,6 +31,10 @@ FLAT_MEMORY_FACTOR = 6  # larger batches spread the cost of each call, where the
 GPU_BATCH_VALUES = 1_600_000  # halved until it fits the card
 GPU_LEAST_BATCH = 32  # for large samples
 ROUNDING = 1e-5  # a change in the logits below this share of the largest is not behaviour
+GRADIENT_ROUNDING = 1e-2  # of its length: rounding may switch a few units on or off
+NOISE_PROBES = 3  # the samples on which a randomised model must answer together as it does alone
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,10 +72,19 @@ def best_device(name: str | None = None) -> torch.device:
     return torch.device(wanted)
 
 
-def _portions(passes: int, sample: Batch) -> list[int]:
-    """The passes over one sample, split into calls of a bounded size."""
-    most = max(1, CALL_VALUES // sample.pixels.numel())
+def _portions(passes: int, batch: Batch) -> list[int]:
+    """The passes over each sample, split into calls of a bounded size. A sample's noise depends on this split."""
+    most = max(1, CALL_VALUES // batch.pixels.shape[1:].numel())
     return [min(most, passes - done) for done in range(0, passes, most)]
+
+
+def _first_logit(logits: Tensor, _: Tensor) -> Tensor:
+    return logits.flatten(1)[:, 0]
+
+
+def _agree(ours: Tensor, theirs: Tensor, tolerance: float, order: float) -> bool:
+    ours, theirs = (each.double().nan_to_num(0, 0, 0).flatten() for each in (ours, theirs))
+    return bool((ours - theirs).norm(order) <= tolerance * theirs.norm(order))
 
 
 class Classifier:
@@ -90,6 +106,7 @@ class Classifier:
             raise InputError(f"The batch size must be at least 1, not {batch_size}.")
         self.model, self.original, self.device = model, model, device
         self._gives_probabilities = False
+        self._batchable: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()  # shared with its wrapped copies
         classes = None
         if isinstance(examples, Dataset):
             classes = len(examples.track.classes)
@@ -105,7 +122,7 @@ class Classifier:
             self.model = optimised(model, probe) if frozen else model
         if batch_size is None and device.type == "cpu" and runs_in_flat_memory(self.model):
             self.batch_size *= FLAT_MEMORY_FACTOR
-        self.seconds_per_pass = self._time(probe)
+        self.seconds_per_pass = self._time()
 
     @property
     def device_name(self) -> str:
@@ -119,10 +136,12 @@ class Classifier:
     def trials(self, batch: Batch, passes: int) -> Tensor:
         """A randomised model's logits, by (sample, pass)."""
 
-        def repeat(sample: Batch) -> Tensor:
-            return torch.cat([self._forward(sample.pixels, some) for some in _portions(passes, sample)])
+        portions = _portions(passes, batch)
 
-        return torch.stack(self._in_chunks(batch, repeat))
+        def repeat(chunk: Batch) -> Tensor:
+            return torch.cat([self._forward(chunk.pixels, some).unflatten(0, (-1, some)) for some in portions], dim=1)
+
+        return torch.cat(self._in_chunks(batch, repeat, portions))
 
     def correct(self, batch: Batch) -> Tensor:
         return is_correct(self.logits(batch), batch.labels)
@@ -131,7 +150,9 @@ class Classifier:
         self, batch: Batch, loss: Loss, *, repaired: bool = True, passes: int = PGD_SETTINGS.gradient_passes
     ) -> tuple[Tensor, Tensor]:
         """The logits, and the loss's gradient in the pixels. For a randomised model, both are means over `passes`."""
-        logits, gradients = zip(*self._in_chunks(batch, lambda chunk: self._backward(chunk, loss, passes)), strict=True)
+        portions = _portions(passes, batch) if self.randomised else [1]
+        parts = self._in_chunks(batch, lambda chunk: self._backward(chunk, loss, portions), portions)
+        logits, gradients = zip(*parts, strict=True)
         gradient = torch.cat(gradients)
         return torch.cat(logits), gradient.nan_to_num_(0.0) if repaired else gradient
 
@@ -147,24 +168,68 @@ class Classifier:
         classifier._gives_probabilities = False
         return classifier
 
-    def _in_chunks(self, batch: Batch, compute: Callable[[Batch], T]) -> list[T]:
+    def _in_chunks(self, batch: Batch, compute: Callable[[Batch], T], portions: Sequence[int] = (1,)) -> list[T]:
+        """`compute` calls the model once for each of the `portions`, with so many passes over each sample."""
         results: list[T] = []
-        if self.randomised:
-            # Alone and freshly seeded, a sample meets the same noise whatever batch or shard it is in.
-            for row, key in enumerate(batch.keys.tolist()):
-                with self.seeded(key):
-                    results.append(compute(batch[row : row + 1]))
-            return results
-        start = 0
-        while chunk := batch[start : start + self.batch_size]:
+        start, passes = 0, max(portions)
+        while start < len(batch):
+            chunk = batch[start : start + max(1, self.batch_size // passes)]
+            if self.randomised and len(chunk) > 1 and not self._can_batch():
+                chunk = chunk[:1]
             try:
-                results.append(compute(chunk))
-                start += len(chunk)
+                with self._noise_of(chunk, portions):
+                    result = compute(chunk)
             except torch.OutOfMemoryError:
                 if len(chunk) == 1:
                     raise
-                self.batch_size = len(chunk) // 2
+                self.batch_size = len(chunk) * passes // 2
+            except SharedNoiseError as error:  # on a branch that the probe did not take
+                self._stop_batching(str(error))
+            else:
+                results.append(result)
+                start += len(chunk)
         return results
+
+    def _noise_of(self, chunk: Batch, portions: Sequence[int]) -> AbstractContextManager[None]:
+        """Each sample meets the noise that it would alone and freshly seeded, whatever batch or shard it is in."""
+        if not self.randomised:
+            return nullcontext()
+        keys = chunk.keys.tolist()
+        return seeded_apart(keys, portions, self.device) if len(keys) > 1 else self.seeded(keys[0])
+
+    def _can_batch(self) -> bool:
+        """Whether this randomised model answers samples together as it does alone. Each model is tried once."""
+        if self.model not in self._batchable:
+            self._batchable[self.model] = True
+            try:
+                # With two numbers of rows, since another axis may be as long as one of them by chance.
+                if not all(self._batches_faithfully(passes) for passes in (1, 2)):
+                    self._stop_batching("it answers otherwise in a batch")
+            except Exception as error:  # a caller's own module may do anything
+                self._stop_batching(str(error))
+        return self._batchable[self.model]
+
+    def _stop_batching(self, reason: str) -> None:
+        if all(self._batchable.values()):  # the attacks' views of a model would only repeat its warning
+            log.warning("This randomised model runs one sample at a time, which is slower: %.200s", reason)
+        self._batchable[self.model] = False
+
+    def _batches_faithfully(self, passes: int) -> bool:
+        probe = self._probe_batch[:NOISE_PROBES]
+
+        def run(chunk: Batch) -> tuple[Tensor, Tensor]:
+            with full_precision(self.device), self._noise_of(chunk, [passes]):
+                return self._differentiate(chunk, _first_logit, passes)
+
+        logits, gradient = run(probe)
+        alone = [run(probe[row : row + 1]) for row in range(len(probe))]
+        own_logits, own_gradient = map(torch.cat, zip(*alone, strict=True))
+        return _agree(logits, own_logits, ROUNDING, torch.inf) and _agree(gradient, own_gradient, GRADIENT_ROUNDING, 2)
+
+    @property
+    def _probe_batch(self) -> Batch:
+        rows = torch.arange(len(self.probe))
+        return Batch(self.probe, torch.zeros_like(rows, device=self.device), keys=rows)
 
     def _forward(self, pixels: Tensor, passes: int = 1) -> Tensor:
         output = repeated(self.model, pixels, passes)
@@ -172,12 +237,12 @@ class Classifier:
             output = output.float()
         return output.clamp_min(torch.finfo(output.dtype).tiny).log() if self._gives_probabilities else output
 
-    def _backward(self, chunk: Batch, loss: Loss, passes: int) -> tuple[Tensor, Tensor]:
+    def _backward(self, chunk: Batch, loss: Loss, portions: Sequence[int]) -> tuple[Tensor, Tensor]:
         if not self.randomised:
             return self._differentiate(chunk, loss)
-        parts = [self._differentiate(chunk, loss, some) for some in _portions(passes, chunk)]
-        logits, gradient = (torch.cat(each).sum(0, True) / passes for each in zip(*parts, strict=True))
-        return logits, gradient
+        answers, gradients = zip(*(self._differentiate(chunk, loss, some) for some in portions), strict=True)
+        logits = torch.cat([each.unflatten(0, (len(chunk), -1)) for each in answers], dim=1)
+        return logits.mean(dim=1), torch.stack(gradients).sum(dim=0) / sum(portions)
 
     @torch.enable_grad()
     def _differentiate(self, chunk: Batch, loss: Loss, passes: int = 1) -> tuple[Tensor, Tensor]:
@@ -227,11 +292,13 @@ class Classifier:
             )
         return randomised, bool((first >= 0).all() and ((first.sum(dim=1) - 1).abs() < 1e-4).all())
 
-    def _time(self, probe: Tensor) -> float:
-        probe = probe[:1] if self.randomised else probe
+    def _time(self) -> float:
+        probe = self._probe_batch
+        if self.randomised and not (self.batch_size > 1 and self._can_batch()):
+            probe = probe[:1]
         seconds = []
         for _ in range(2):  # the first pass may still be choosing kernels
             started = time.perf_counter()
-            self._answer(probe, key=0).cpu()
+            self.logits(probe).cpu()
             seconds.append(time.perf_counter() - started)
         return min(seconds) / len(probe)
