@@ -15,6 +15,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from lcabench.benchmark.acceleration.cpu.inspection import input_shapes, is_plain
 from lcabench.benchmark.acceleration.passes import SharedStart, split_at_noise
+from lcabench.benchmark.models.frontends import VOneCells, VOneNoise
 
 TOLERANCE = 1e-4  # of the largest output
 MAX_KERNEL_WEIGHTS = 100_000_000  # the CPU kernels keep up to 32 bytes for each
@@ -22,15 +23,15 @@ MAX_KERNEL_WEIGHTS = 100_000_000  # the CPU kernels keep up to 32 bytes for each
 log = logging.getLogger(__name__)
 
 
-def optimised(model: nn.Module, probe: Tensor) -> nn.Module:
+def optimised(model: nn.Module, probe: Tensor, *, planar: bool = False) -> nn.Module:
     """The fastest frozen copy of `model` that answers `probe` as it does; or `model` itself, if there is none.
 
     A caller's own module may do anything, so any failure here means only that it runs as it is.
+    A `planar` copy keeps torch's default memory layout.
     """
-    if parts := split_at_noise(model):
-        rates = parts.noise(parts.steady(probe)).detach()
-        return SharedStart(optimised(parts.steady, probe), parts.noise, optimised(parts.rest, rates))
-    for channels_last in (True, False):  # a `view` in the caller's code may need torch's default layout
+    if halves := split_at_noise(model):
+        return _optimised_vonenet(*halves, probe)
+    for channels_last in [False] if planar else [True, False]:  # a `view` in the caller's code may need the default
         try:
             return _verified(_faster_copy(model, probe, channels_last), model, probe)
         except Exception as error:
@@ -44,6 +45,16 @@ def runs_in_flat_memory(model: nn.Module) -> bool:
     from lcabench.benchmark.acceleration.cpu import modules
 
     return modules.is_one_program(model)
+
+
+def _optimised_vonenet(steady: nn.Sequential, noisy: nn.Sequential, probe: Tensor) -> SharedStart:
+    rates, cells, noise = steady(probe).detach(), steady[-1], noisy[0]
+    has_kernel = rates.is_cpu and rates.dtype == torch.float32 and is_plain(cells) and is_plain(noise)
+    if not (has_kernel and type(cells) is VOneCells and type(noise) is VOneNoise and cells.cells == noise.cells):
+        return SharedStart(optimised(steady, probe), optimised(noisy, rates))
+    from lcabench.benchmark.acceleration.vone import FusedVOneNet  # loads the kernels
+
+    return FusedVOneNet(optimised(steady[:-1], probe, planar=True), cells.cells, optimised(noisy[1:], rates))
 
 
 def _faster_copy(model: nn.Module, probe: Tensor, channels_last: bool) -> nn.Module:

@@ -17,6 +17,8 @@ from lcabench.benchmark.models.description import (
 )
 
 SHAPE_FIELDS = {"kind", "features", "kernel"}  # the other fields of an LCA frontend are arguments of its layer
+LEAST_ENERGY = 1e-30  # its root has no gradient at zero, where the original's is NaN
+LEAST_VARIANCE = 1e-4
 
 
 class Standardize(nn.Module):
@@ -41,9 +43,8 @@ class VOneCells(nn.Module):
     def forward(self, responses: Tensor) -> Tensor:
         cells = self.cells
         simple, in_phase, quadrature = responses.split([cells.simple, cells.complex, cells.complex], dim=1)
-        # The root has no gradient at zero, where the original's is NaN.
-        energy = torch.addcmul(in_phase.square(), quadrature, quadrature).clamp_min(1e-30).div_(2).sqrt_()
-        return torch.cat([simple.relu(), energy], dim=1).mul_(cells.gain)
+        energy = torch.addcmul(in_phase.square(), quadrature, quadrature).clamp_min(LEAST_ENERGY).div(2).sqrt()
+        return torch.cat([simple.relu(), energy], dim=1) * cells.gain
 
 
 class VOneNoise(nn.Module):
@@ -53,16 +54,13 @@ class VOneNoise(nn.Module):
         super().__init__()
         self.cells = cells
 
-    def forward(self, rates: Tensor, passes: int = 1) -> Tensor:
-        """Each sample's rates so many times over, in neighbouring rows, each with noise of its own."""
-        cells, (samples, *shape) = self.cells, rates.shape
-        noise = torch.randn(samples * passes, *shape, dtype=rates.dtype, device=rates.device)
-        # Arithmetic is several times as fast when the rates lie in memory as the noise does.
-        rates, noise = rates.contiguous()[:, None], noise.view(samples, passes, *shape)
+    def forward(self, rates: Tensor) -> Tensor:
+        cells = self.cells
+        noise = torch.randn(rates.shape, dtype=rates.dtype, device=rates.device)  # the same in any memory layout
         if cells.noise_model == "gaussian":
-            return rates.add(noise, alpha=cells.noise_scale).flatten(0, 1).relu()
-        deviation = (rates * cells.noise_scale).add_(cells.noise_level + 1e-4).sqrt_()
-        return torch.addcmul(rates, noise, deviation, value=1 / cells.noise_scale).relu_().flatten(0, 1)
+            return rates.add(noise, alpha=cells.noise_scale).relu()
+        deviation = (rates * cells.noise_scale + (cells.noise_level + LEAST_VARIANCE)).sqrt()
+        return torch.addcmul(rates, noise, deviation, value=1 / cells.noise_scale).relu()
 
 
 def build_frontend(frontend: Frontend, shape: Sequence[int]) -> nn.Module:

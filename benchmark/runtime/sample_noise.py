@@ -36,7 +36,7 @@ class _RowByRow(TorchDispatchMode):
     """
 
     def __init__(self, keys: Sequence[int], passes: Collection[int], generators: Sequence[torch.Generator]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._keys, self._generators = keys, generators
         self._row_counts = {len(keys) * each for each in passes}
         self._states: dict[int, list[Tensor]] = {}  # of the samples that have drawn

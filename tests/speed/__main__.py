@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-BENCHMARKS = ("lca", "attacks", "corruptions", "protocol", "audit", "worst_case", "service", "workers", "interfaces")
+BENCHMARKS = (
+    "lca",
+    "attacks",
+    "corruptions",
+    "protocol",
+    "audit",
+    "worst_case",
+    "noise",
+    "service",
+    "workers",
+    "interfaces",
+)
 
 names = sys.argv[1:] or BENCHMARKS
 if unknown := set(names) - set(BENCHMARKS):
