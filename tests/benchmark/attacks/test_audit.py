@@ -12,7 +12,7 @@ from lcabench.benchmark.attacks.losses import rescaled_log_odds
 from lcabench.benchmark.attacks.norms import LINF, Budget
 from lcabench.benchmark.attacks.pgd import pgd
 from lcabench.benchmark.protocols.plan import Plan
-from lcabench.benchmark.results.statistics import estimate
+from lcabench.benchmark.results.statistics import Score
 from tests.benchmark.helpers import CPU, batch_of
 
 ATTACKED, CERTIFIED = 0.5482, 0.2688
@@ -29,7 +29,7 @@ def test_pgd_agrees_with_the_published_figure(classifier, cifar10):
     batch = batch_of(cifar10, plan.indices.ravel())
     found = pgd(classifier, batch, LINF, 2 / 255, rescaled_log_odds, stop_early=True)
     standing = classifier.correct(batch.at(found.pixels)).numpy().astype(float)
-    score = estimate(standing.reshape(3, -1), plan.indices, plan.seeds)
+    score = Score.plain(standing.reshape(3, -1), plan.indices, plan.seeds).estimate()
     assert CERTIFIED < score.low <= ATTACKED <= score.high < score.low + 0.04
 
 
