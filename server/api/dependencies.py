@@ -116,5 +116,6 @@ def _managed(id: str, session: Database, member: Member) -> Evaluation:
 
 
 Visible = Annotated[Evaluation, Depends(_visible)]
-Owned = Annotated[Evaluation, Depends(_owned)]  # and locked, until the route commits
-Managed = Annotated[Evaluation, Depends(_managed)]  # likewise
+# These two stay locked until the route commits.
+Owned = Annotated[Evaluation, Depends(_owned)]
+Managed = Annotated[Evaluation, Depends(_managed)]

@@ -69,9 +69,8 @@ def weights(evaluation: Visible, visitor: Visitor, service: TheService) -> Respo
     """The model as the service converted it: for its owner, and for others if the owner shares it."""
     if not access.may_see_weights(visitor, evaluation.entry):
         raise ForbiddenError("The entry's owner does not share its weights.")
-    if not (
-        evaluation.entry.converted_sha256 and service.storage.has(name := model_name(evaluation.entry.converted_sha256))
-    ):
+    sha256 = evaluation.entry.converted_sha256
+    if not (sha256 and service.storage.has(name := model_name(sha256))):
         raise NotFoundError("The service holds no weights for that submission.")
     headers = _saved_as(f"{evaluation.id}.safetensors") | {"Content-Length": str(evaluation.entry.stored_bytes)}
     return StreamingResponse(service.storage.read(name), media_type=BINARY, headers=headers)

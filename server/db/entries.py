@@ -72,7 +72,7 @@ class Evaluation(Base):
     __tablename__ = "evaluations"
     __table_args__ = (
         UniqueConstraint("entry_id", "protocol", "profile"),
-        Index("ix_evaluations_board", "entry_id", "id"),  # likewise, for boards
+        Index("ix_evaluations_board", "entry_id", "id"),  # so that a board's filters read no wide row
         Index(None, "status", "served_at"),
         Index(None, "created_at"),
     )

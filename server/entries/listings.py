@@ -73,12 +73,10 @@ def listing(session: Session, search: SubmissionQuery, user: User | None) -> Sub
     if search.mine:
         conditions.append(Entry.owner_id == (user.id if user else None))
     # Extending an old entry must not make it the latest of its name, which a gate takes as its baseline.
-    by_entry, by_evaluation = (
-        (Entry.created_at.desc(), Entry.id, Evaluation.created_at),
-        (Evaluation.created_at.desc(),),
-    )
+    by_entry = (Entry.created_at.desc(), Entry.id, Evaluation.created_at)
+    order = (Evaluation.created_at.desc(),) if search.name is None else by_entry
     matches = select(*COLUMNS).join_from(Evaluation, Entry).where(*conditions)
-    newest = matches.order_by(*(by_evaluation if search.name is None else by_entry), Evaluation.id)
+    newest = matches.order_by(*order, Evaluation.id)
     return SubmissionList(
         total=session.execute(matches.with_only_columns(func.count())).scalar_one(),
         submissions=[

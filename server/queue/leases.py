@@ -119,7 +119,7 @@ def _candidates(session: Session, claimable: ColumnElement[bool], prefer: str | 
         .join(Entry)
         .join(User)
         .outerjoin(shares, shares.c.owner_id == User.id)
-        .where(Evaluation.protocol.in_(all_protocols()))  # one that is not installed here can share a family with ours
+        .where(Evaluation.protocol.in_(all_protocols()))  # a known family's hash is not enough
         .where(evaluations.ACTIVE, exists().where(Job.evaluation_id == Evaluation.id, claimable))
         .order_by(func.coalesce(shares.c.jobs, 0), User.yields_until, *turn_order(prefer))
         .limit(CANDIDATES)

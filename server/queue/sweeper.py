@@ -79,7 +79,7 @@ def rerun_outdated(service: Service) -> None:
 
 
 def _outdated(session: Session) -> Iterator[str]:
-    """Those under another hash, except finished ones whose models no longer fit: an own track's classes can change."""
+    """Evaluations under another hash. A finished one is left alone if its track's classes or size have changed."""
     tracks, protocols = {name: track for name, track in all_tracks().items() if track.test_size}, all_protocols()
     kind = (Entry.track, Evaluation.protocol, Evaluation.profile, Evaluation.protocol_hash)
     runnable = (

@@ -52,7 +52,7 @@ def obtainable(session: Session) -> ColumnElement[bool]:
 
 
 def _may_download(track: Track) -> ColumnElement[bool]:
-    """An import has had no inspection, so a shard can be the first to need the data. None undoes its removal."""
+    """Any job may be the first to need the data. After its removal, only uploads and newer evaluations fetch it."""
     needs_it = Job.family_hash.in_(hashes_of([track]))
     if not (removed_at := datasets.removed_at(track)):
         return needs_it

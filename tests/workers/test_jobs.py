@@ -42,7 +42,7 @@ def test_the_service_counts_what_evaluate_counts_and_its_evidence_holds(owner, w
 
     evidence = np.load(io.BytesIO(owner.get(f"{API}/{submission}/adversarial.npz").content))
     answers = digits_resnet(torch.from_numpy(evidence["pixels"])).argmax(1).numpy()
-    assert set(evidence["attack"]) == {"pgd", "bandits"}
+    assert set(evidence["attack"]) == {"pgd", "worst_case", "bandits"}
     assert (answers == evidence["answer"]).all()
     assert (answers != digits.labels[evidence["sample"]]).all()
     changes = (evidence["pixels"] - digits.pixels(evidence["sample"])).reshape(len(answers), -1)

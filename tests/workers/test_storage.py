@@ -38,8 +38,7 @@ def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(
         assert storage.has("uploads/abandoned")
         monkeypatch.setattr(stored_files, "GRACE", timedelta())
         stored_files.delete_given_up(service)
-        kept = storage.names("uploads") + storage.names("models")
-        assert kept == [f"models/{hashlib.sha256(weights).hexdigest()}.safetensors"]
+        assert storage.all_names() == {f"models/{hashlib.sha256(weights).hexdigest()}.safetensors"}
 
         another = embedded(tmp_path) | {"storage_url": bucket.url, "database_url": f"sqlite:///{tmp_path}/another.db"}
         with opened(another) as astray, pytest.raises(pairing.MismatchError, match=bucket.url):
