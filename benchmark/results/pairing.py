@@ -1,6 +1,7 @@
 """Two models on the same samples and the same noise."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Pairing:
         """The scores that both have."""
         return [name for name in self.model.by_score if name in self.baseline.by_score]
 
-    @property
+    @cached_property
     def identical(self) -> bool:
         ours, theirs = self.model, self.baseline
         shared = [name for name in self.names if name in ours.counted]

@@ -117,8 +117,8 @@ def _edges(levels: Indices, sampled: Indices, sampled_share: float) -> Indices:
     """The highest level of each band but the last, for sorted `levels`: bands of equal size, with samples in each."""
     bands = min(MOST_BANDS, int(len(levels) * sampled_share / SAMPLES_PER_BAND))
     while bands > 1:
-        edges: Indices = np.unique(levels[len(levels) * np.arange(1, bands) // bands])
-        edges = edges[edges < levels[-1]]
+        quantiles = levels[len(levels) * np.arange(1, bands) // bands]
+        edges = np.unique(quantiles[quantiles < levels[-1]]).astype(np.int64)
         if np.bincount(np.searchsorted(edges, sampled), minlength=len(edges) + 1).min() >= LEAST_PER_BAND:
             return edges
         bands -= 1

@@ -161,7 +161,9 @@ def main():
         ]:
             found = coverage(variant, profile, 400, random)
             print(f"{profile:6}{kind:11}", *(f"{name} {c:.1%} ±{100 * w:.1f}" for name, (c, w) in found.items()))
-        cases = {"equal": truth, "8/255 -4": truth.weakened("worst_case", 0.04, slice(4, 5))}
+        cases = {"equal": truth}
+        if (truth.tables["worst_case"][:, 4] == STANDING).mean() > 0.04:  # or it has no 4 points to lose at 8/255
+            cases["8/255 -4"] = truth.weakened("worst_case", 0.04, slice(4, 5))
         cases |= {f"{name} -4": truth.weakened(name, 0.04) for name in ("corruption", "worst_case", "bandits")}
         cases |= {"corruption -2.1": truth.weakened("corruption", 0.021)}
         for case, changed, margin in [*((*each, 2) for each in cases.items()), ("equal, no margin", truth, 0)]:
