@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from lcabench.benchmark.data import built_in
 from lcabench.benchmark.data.download import ByteReport
 from lcabench.benchmark.data.files import data_folder
-from lcabench.benchmark.data.preparation import OwnSource
 from lcabench.benchmark.data.records import removal_mark
 from lcabench.benchmark.data.source import Added, AddOptions, Source
 from lcabench.benchmark.data.tracks import BUILT_IN, NAME, Split, Track, get_track, spelled
@@ -34,7 +33,11 @@ class Dataset:
 
 
 def source_of(name: str) -> Source:
-    return built_in.source(name) if name in BUILT_IN else OwnSource(name)
+    if name in BUILT_IN:
+        return built_in.source(name)
+    from lcabench.benchmark.data.preparation import OwnSource  # it needs Pillow, which a pipeline's client lacks
+
+    return OwnSource(name)
 
 
 def digest(track: Track) -> str:
