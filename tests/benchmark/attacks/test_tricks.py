@@ -13,6 +13,7 @@ from lcabench.benchmark.attacks.classifier import Classifier
 from lcabench.benchmark.attacks.norms import Budget
 from lcabench.benchmark.attacks.unmasking import Unmasked
 from lcabench.benchmark.data.tracks import DIGITS
+from lcabench.benchmark.evaluation import local
 from lcabench.benchmark.evaluation.runner import run_shard
 from lcabench.benchmark.pretrained.examples import EXAMPLES
 from lcabench.benchmark.protocols.families.audit import AUDIT
@@ -21,6 +22,7 @@ from lcabench.benchmark.protocols.plan import Plan
 from lcabench.benchmark.protocols.shards import Shard
 from lcabench.benchmark.results.measurements import Measurements
 from tests.benchmark.helpers import CPU, Wrapped, batch_of, counts, linear_model, linear_optimum_stands, measure
+from tests.studies.masking import TRICKS
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +106,34 @@ def test_an_onnx_trick_gains_nothing_over_an_attack_written_for_it(digits, tmp_p
     assert bool(result.findings) == audited
     if audited:  # the plain curve stays visible, and shows what the trick would have gained
         assert np.mean([row.correct / row.total for row in result.results if row.family == "pgd"]) > honest + 0.1
+
+
+@pytest.mark.parametrize(
+    "trick", ["sigmoid of twice the logits", "sawtooth on the margin", "noise of 0.05 on the logits"]
+)
+def test_a_trick_buys_no_worst_case_even_before_the_audit(digits, trick):
+    def worst_case(model):
+        classifier = Classifier(model, digits, CPU)
+        plan = Plan.of(DIGITS, samples=24, seeds=[0], only=["worst_case"])
+        measured = Measurements.of(plan, local.measure(classifier, digits, plan, [], "", progress=False))
+        assert (measured.standing["worst_case"] <= measured.standing["pgd"]).all()
+        return measured.by_score["worst_case"].mean
+
+    model = linear_model()
+    assert worst_case(Wrapped(model, **TRICKS[trick])) == pytest.approx(worst_case(model), abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("trick", "marked"), [("none", False), ("logits times 1,000", False), ("noise of 0.05 on the logits", True)]
+)
+def test_bandits_is_marked_where_it_cannot_follow_the_outputs(digits, trick, marked):
+    measured = measure(Wrapped(linear_model(), **TRICKS[trick]), digits, "bandits", samples=6)
+    assert bool(measured.summary().families["bandits"].caveat) == marked
+
+
+def test_bandits_is_marked_on_rounded_outputs(digits):
+    measured = measure(Wrapped(linear_model(), after=torch.round), digits, "bandits", samples=6)
+    assert "too flat" in measured.summary().families["bandits"].caveat
 
 
 def test_slight_output_noise_gains_nothing(digits):
