@@ -152,7 +152,7 @@ def evaluating(timings):
     def in_python(family, samples):
         evaluate(model, samples=samples, seeds=[7], only=family, progress=False)
 
-    for family in ("clean", "corruption", "cifar10c", "pgd", "bandits"):
+    for family in ("clean", "corruption", "cifar10c", "pgd", "worst_case", "bandits"):
         timings.add(family, "Python", counts, partial(in_python, family))
     arguments = ("evaluate", RESNET, "--seeds", 7, "--samples")
     timings.add("Every family", "command", counts, partial(timings.command, *arguments))
@@ -215,7 +215,7 @@ def evaluating_on_the_service(timings, page, service, uploads):
         ("page", through_the_page, audit_through_the_page),
     ):
         timings.add("Every family", interface, uploads, run)
-        for family in ("clean", "corruption", "pgd", "bandits"):
+        for family in ("clean", "corruption", "pgd", "worst_case", "bandits"):
             seconds = {title: worked(entries[interface, path], family) for title, path in uploads.items()}
             timings.record(f"{family}, on the worker", interface, seconds)
         timings.add("audit", interface, uploads, audit)
