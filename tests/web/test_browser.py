@@ -174,6 +174,7 @@ def test_an_invited_user_makes_a_token_and_is_then_disabled(served, open_page):
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
+@pytest.mark.slow
 def test_every_page_is_accessible_and_fits(served, open_page, lcanet, width, scheme):
     page = open_page(viewport={"width": width, "height": 800}, color_scheme=scheme, bypass_csp=True)  # to inject axe
     invitation = served.http.post("/api/v1/invitations", json={"note": AWKWARD}).json()["link"]

@@ -2,11 +2,13 @@ import signal
 from contextlib import closing
 
 import psutil
+import pytest
 
 from tests.backends import eventually
 from tests.serving import RESNET, Served, gone, submit
 
 
+@pytest.mark.slow
 def test_a_killed_workers_evaluation_finishes_after_a_restart(tmp_path):
     with closing(Served(tmp_path, {"lease_seconds": 3})) as served:
         served.start("--workers", "0").cancel_examples()

@@ -16,6 +16,7 @@ from tests.backends import embedded, on_sqlite, opened
 from tests.serving import API, RESNET, client_for, post, submit
 
 
+@pytest.mark.slow
 def test_checkpoints_in_s3_are_evaluated_downloaded_and_tidied(
     bucket, fork_server, tmp_path, monkeypatch, session_home
 ):

@@ -208,6 +208,7 @@ def test_the_audit_meets_the_closed_form_whatever_the_shards(digits):
     assert np.array_equal(whole.outcomes["audit"], pieces.outcomes["audit"])
 
 
+@pytest.mark.slow
 def test_the_audit_leaves_no_more_standing_than_autoattacks_apgd(digits, digits_resnet):
     measured = measure(digits_resnet, digits, "audit", samples=100)
     batch = batch_of(digits, measured.plan.indices[0])

@@ -7,6 +7,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from lcabench.benchmark import lca
 from lcabench.benchmark.runtime.native.simd import LANES
 
@@ -52,12 +54,14 @@ def outcome(folder=None, **variables):
     return verb, int(lanes)
 
 
+@pytest.mark.slow
 def test_eight_lanes_give_the_same_answers():
     """Those of AVX2. A processor with no more runs its own kernels, which are compiled already."""
     narrowed = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"} if LANES > 8 else {}
     assert outcome(**narrowed)[1] == min(LANES, 8)
 
 
+@pytest.mark.slow
 def test_four_lanes_give_the_same_answers_and_are_cached_in_the_home_as_a_last_resort(tmp_path):
     """Those of NEON. One compilation serves both questions, since it is slow."""
     package = tmp_path / "lcabench" / "benchmark"

@@ -44,6 +44,7 @@ def same(first, second):
     return all(first[key].equal(second[key]) for key in first)
 
 
+@pytest.mark.slow
 def test_a_killed_command_resumes_to_the_same_weights(empty_home, tmp_path, monkeypatch):
     def run(code, output):
         command = [sys.executable, "-c", code, "train", "digits-resnet", "--epochs", "3", "--output", output]

@@ -1,3 +1,4 @@
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis import GenerationMode
@@ -8,6 +9,7 @@ from tests.serving import client_for, entry
 
 
 @on_postgresql
+@pytest.mark.slow
 def test_no_request_that_the_schema_suggests_gets_a_500(service):
     owner = client_for(service, "owner", admin=True)
     submission = entry(service, owner, "model", 0.5)

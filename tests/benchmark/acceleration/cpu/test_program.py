@@ -150,6 +150,7 @@ def test_other_inputs_still_get_their_answer():
 
 
 @pytest.mark.parametrize(("lanes", "features"), [(8, "+avx,+avx2,+fma"), (4, "")])
+@pytest.mark.slow
 def test_narrower_vectors_give_the_same_answers(lanes, features, tmp_path, request):
     """The code is written once for any width, so a host runs the narrower ones that it has too."""
     script = f"""
