@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
-from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select
+from sqlalchemy import ColumnElement, Select, and_, asc, desc, exists, func, or_, select
 from sqlalchemy.orm import Session, aliased
 
 from lcabench.benchmark.data.tracks import CIFAR10, all_tracks, get_track
@@ -179,21 +179,17 @@ def _filters(selection: Selection) -> list[ColumnElement[bool]]:
 
 def _ordered(selection: Selection, plan: Plan, key: str) -> Select[str]:
     """The evaluations' ids. A score that all of them have is read in its index's order, and any other is looked up."""
-    sort, other = selection.sort, aliased(ScoreRow)
-    everyone_has = sort in (OVERALL, *plan.hashes)
-    looked_up = select(other.accuracy).where(other.evaluation_id == Evaluation.id, other.name == sort).scalar_subquery()
-    keys = (
-        ScoreRow.accuracy if everyone_has else SORTABLE_FACTS.get(sort, looked_up),
-        Evaluation.ranked_at,
-        Evaluation.id,
-    )
-    first, *rest = (each.desc() if selection.order == "desc" else each.asc() for each in keys)
-    ids = select(ScoreRow.evaluation_id).join(Evaluation)
-    if everyone_has:
-        return ids.where(_on_board(key, sort)).order_by(first, *rest)
+    sort, other, ids = selection.sort, aliased(ScoreRow), select(ScoreRow.evaluation_id)
+    direction = desc if selection.order == "desc" else asc
+    if sort in (OVERALL, *plan.hashes):
+        keys = map(direction, (ScoreRow.accuracy, Evaluation.ranked_at, Evaluation.id))
+        return ids.join(Evaluation).where(_on_board(key, sort)).order_by(*keys)
+    looked_up = select(other.accuracy).where(other.evaluation_id == ScoreRow.evaluation_id, other.name == sort)
     if sort in SORTABLE_FACTS:
-        ids = ids.join(Entry)
-    return ids.where(_on_board(key)).order_by(first.nulls_last(), *rest)
+        ids = ids.join(Evaluation).join(Entry)
+    first = direction(SORTABLE_FACTS.get(sort, looked_up.scalar_subquery())).nulls_last()
+    # Equals follow their overall scores, which the index holds, so that no wide row is read for them.
+    return ids.where(_on_board(key)).order_by(first, direction(ScoreRow.accuracy), direction(ScoreRow.evaluation_id))
 
 
 def _rows(session: Session, key: str, ids: Sequence[str], whole: bool) -> dict[str, BoardRow]:
