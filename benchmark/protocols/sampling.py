@@ -16,7 +16,8 @@ SURVEY_SHARE = 1 / 8  # of the families' work, where the number of samples is ch
 
 def counts_of(profile: Profile, families: Sequence[Family], seeds: int, shape: tuple[int, ...]) -> dict[str, int]:
     """By name, the families and surveys that take another number than the profile's samples."""
-    counts = {family.name: count for family, count in profile.more.items() if family.name in _names(families)}
+    chosen = {family.name for family in families}
+    counts = {family.name: count for family, count in profile.more.items() if family.name in chosen}
     drawn = seeds * max([profile.samples, *counts.values()])
     for survey in (family.survey for family in families if family.survey in profile.more):
         assert survey is not None
@@ -43,7 +44,3 @@ def survey_order(protocol: Protocol, seeds: tuple[int, ...], size: int) -> NDArr
     reached = orders(protocol, seeds, size).T.ravel()
     first: NDArray[np.int64] = reached[np.sort(np.unique(reached, return_index=True)[1])]
     return first
-
-
-def _names(families: Sequence[Family]) -> set[str]:
-    return {family.name for family in families}

@@ -19,7 +19,7 @@ def _measure(run: "ShardRun") -> list["Tensor"]:
     from lcabench.benchmark.attacks.norms import Budget
     from lcabench.benchmark.attacks.worst_case import worst_case
 
-    columns, safe = [], dict.fromkeys((cell.condition for cell in run.cells), torch.zeros_like(run.correct))
+    columns, safe = [], dict.fromkeys((cell.condition for cell in run.cells), torch.zeros_like(run.still_open[:, 0]))
     for cell, still_open in reversed(list(zip(run.cells, run.still_open.T, strict=True))):
         outcomes = torch.where(still_open, STANDING, 0)
         rows = (still_open & ~safe[cell.condition]).nonzero().squeeze(1)
